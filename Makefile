@@ -1,0 +1,34 @@
+# The entry points. Each one installs what it needs first (scripts/setup.sh).
+JOBS ?= $(shell nproc)
+
+.PHONY: all tests test test-models lint format clean
+
+all:
+	@scripts/setup.sh build
+	@test -e build/build.ninja || cmake -S . -B build -G Ninja
+	@cmake --build build -j $(JOBS)
+
+tests:
+	@scripts/setup.sh build test
+	@cmake -S . -B build -G Ninja -DPREHEAT_TESTS=ON >/dev/null
+	@cmake --build build -j $(JOBS)
+
+test: tests
+	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
+	.venv/bin/python -m pytest -m "not models"
+
+test-models: all
+	@scripts/setup.sh models
+	.venv-models/bin/python -m pytest -m models
+
+lint: tests
+	@scripts/setup.sh lint
+	@scripts/lint.sh
+
+format:
+	@scripts/setup.sh test lint
+	git ls-files -z --cached --others --exclude-standard '*.cc' '*.h' '*.cuh' | xargs -0 clang-format-19 -i
+	.venv/bin/ruff format .
+
+clean:
+	rm -rf build

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "ir/graph.h"
+#include "program.pb.h"
+
+namespace preheat {
+
+struct CompileOptions {
+  Target target;
+  Precision precision = Precision::model;
+  int streams = 1;
+};
+
+// Receives each intermediate form under a file name such as "03-simplify.txt".
+using DumpFunction = std::function<void(const std::string& file_name, const std::string& text)>;
+
+// A tensor that kernels read from a weight pack.
+struct PackedWeight {
+  int buffer = 0;               // in the plan; its max_bytes is the tensor's size
+  std::function<Bytes()> make;  // folds, casts and packs it from the model's weights; any thread may call it
+};
+
+struct Compilation {
+  // Planned and verified. It lacks what needs a toolchain or a store: the format version, the blobs, the kernels'
+  // modules and resources, and each weight buffer's pack and offset.
+  pb::Program program;
+  std::vector<std::string> sources;   // one whole translation unit for each of program.kernels; no two are equal
+  std::vector<PackedWeight> weights;  // in the order of first use
+};
+
+// A pure function of the graph and the options.
+Compilation compile(Graph graph, const CompileOptions& options, const DumpFunction& dump = {});
+
+}  // namespace preheat

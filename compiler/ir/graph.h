@@ -1,0 +1,94 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/expr.h"
+#include "ir/op.h"
+
+namespace preheat {
+
+using NodeId = int;
+using Shape = std::vector<Expr>;
+
+// How one spatial axis of a convolution reads: position = output*stride + tap*dilation - pad. Outside the input is 0.
+struct Window {
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Expr pad;
+
+  bool operator==(const Window&) const = default;
+};
+
+// One value. In `index` and `guards`, variable i is the position along the node's own axis i.
+struct Node {
+  Op op = Op::input;
+  DType dtype = DType::f32;
+  Shape shape;
+  // gather: the data, then one integer tensor of the node's shape for each of `axes`.
+  // matmul: [batch..., M, K] and [batch..., K, N], with equal batch axes.
+  // conv:   [N, C, space...] and [O, C/groups, taps...].
+  std::vector<NodeId> operands;
+
+  // view, gather: where each axis of the source is read. iota: one expression, the element's value.
+  std::vector<Expr> index;
+  // view: the source is read where every guard is >= 0; elsewhere the element is `value`.
+  std::vector<Expr> guards;
+  Scalar value;  // also a splat's
+  // reduce: the axes that it removes, rising. concat: the one axis.
+  // gather: the source axes whose position comes from an operand, not from `index`. A negative position counts from
+  //         the end, and one that is still outside the axis is clamped to it.
+  std::vector<int> axes;
+  Op combine = Op::add;               // reduce: add, mul, min or max
+  std::vector<Window> windows;        // conv
+  int64_t groups = 1;                 // conv
+  std::shared_ptr<const Array> data;  // weight, table
+
+  std::vector<int> origins;  // indices into Graph::origins, rising
+
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+struct Dim {
+  std::string name;
+  Interval range;
+};
+
+// A requirement on the dims that could not be proved: calls are refused unless value >= 0.
+struct Check {
+  Expr value;
+  std::string message;
+};
+
+struct Port {
+  std::string name;
+  NodeId node = 0;
+};
+
+// Nodes are in topological order, and a node's id is its position. Nothing broadcasts implicitly.
+struct Graph {
+  std::vector<Dim> dims;  // each is the whole size of some input axis
+  std::vector<Check> checks;
+  std::vector<Node> nodes;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<std::string> origins;  // names of ONNX nodes
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+  NodeId add(Node node);
+  // Dims print under their names.
+  ExprStyle style() const;
+};
+
+// One variable for each axis, numbered from `first_id`.
+std::vector<Expr> axis_vars(const Shape& shape, int first_id = 0);
+// A position in row-major order, from and to an index.
+Expr flatten_index(std::span<const Expr> index, const Shape& shape);
+std::vector<Expr> split_index(const Expr& position, const Shape& shape);
+std::vector<Expr> substitute_all(std::span<const Expr> exprs, std::span<const Expr> values);
+
+std::string to_string(const Shape& shape, const ExprStyle& style = {});
+
+}  // namespace preheat

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "ir/array.h"
+
+namespace preheat {
+
+// Node (graph.h) says which fields each primitive uses.
+enum class Op {
+  input,
+  weight,  // opaque: no pass reads its values
+  table,   // known values, which passes may read; they reach kernels as data, never as code
+  splat,
+  iota,
+  view,
+  concat,
+  gather,
+  reduce,
+  matmul,
+  conv,
+
+  // Scalar primitives: every operand has the result's shape.
+  cast,  // float to integer truncates and saturates, NaN giving 0; integer to integer wraps; to bool is x != 0
+  neg,
+  abs,
+  exp,
+  log,
+  sqrt,
+  erf,
+  tanh,
+  sin,
+  cos,
+  floor,
+  ceil,
+  round,  // ties to even
+  add,    // integers wrap
+  sub,
+  mul,
+  div,  // integers truncate, and x/0 is 0
+  rem,  // has the sign of the dividend; for integers x%0 is 0
+  pow,  // floats only
+  min,  // NaN wins
+  max,
+  bit_and,  // integers and bool
+  bit_or,
+  bit_xor,
+  equal,
+  less,
+  less_equal,
+  select,  // condition, then, else
+};
+
+enum class Accepts { any, numbers, floats, bits };
+
+struct OpTraits {
+  std::string_view name;
+  int arity = 0;  // -1: any number
+  Accepts accepts = Accepts::any;
+  bool commutative = false;
+  bool gives_bool = false;
+};
+
+const OpTraits& traits_of(Op op);
+std::optional<Op> op_from_name(std::string_view name);
+inline bool is_scalar_op(Op op) { return op >= Op::cast; }
+inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
+
+// What a scalar primitive means. `operand` is the dtype of the last operand.
+Scalar apply(Op op, DType operand, DType result, std::span<const Scalar> operands);
+// The value that a reduction by `combine` starts from.
+Scalar identity_of(Op combine, DType dtype);
+
+}  // namespace preheat

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "program.pb.h"
+
+namespace preheat {
+
+// Takes a plan whose launches are in a valid order, with their buffers, flops and bytes. Gives each launch its stream
+// and events, on at most `most_streams` streams, and may reorder them.
+void assign_streams(pb::Program& program, int most_streams);
+
+// Gives each arena buffer of a plan that has its streams an offset that is a multiple of `alignment`, and records the
+// arena's size and its lower bound.
+void plan_memory(pb::Program& program, uint64_t alignment);
+
+// Throws, naming the kernels, unless every read follows its write and no two overlapping buffers race.
+void verify_plan(const pb::Program& program);
+
+}  // namespace preheat

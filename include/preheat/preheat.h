@@ -1,0 +1,91 @@
+// Loads a built program from the store and runs it. Every failure is a preheat::Error.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "preheat/dtype.h"
+#include "preheat/error.h"
+
+namespace preheat {
+
+// The sizes that an axis or a dim may take, both ends included.
+struct Range {
+  int64_t min = 0;
+  int64_t max = 0;
+
+  bool operator==(const Range&) const = default;
+};
+
+struct Axis {
+  std::string name;  // the dim that sets its size; empty where the size is fixed
+  Range range;
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  std::vector<Axis> shape;
+};
+
+// A dense, row-major tensor in host memory. It does not own its data.
+struct TensorView {
+  std::string name;
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;
+  const void* data = nullptr;
+};
+
+struct LoadOptions {
+  std::string cache;                  // the store; empty means $PREHEAT_CACHE, else $XDG_CACHE_HOME/preheat
+  std::string target;                 // as --target; empty means the GPU if there is one, else the CPU
+  std::string precision;              // as --precision
+  std::map<std::string, Range> dims;  // sizes that the program must accept
+  int device = 0;                     // the GPU's ordinal
+};
+
+// Code and weights on one device. Copies share them, and any number of threads may use one Model.
+class Model {
+ public:
+  // `reference` is an .onnx file, a tag or a digest. Nothing is compiled: without a stored program that fits, this
+  // throws ErrorKind::miss.
+  static Model load(const std::string& reference, const LoadOptions& options = {});
+
+  const std::string& target() const;
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  struct Impl;
+  explicit Model(std::shared_ptr<const Impl> impl);
+
+ private:
+  friend class Context;
+  std::shared_ptr<const Impl> impl_;
+};
+
+struct ContextOptions {
+  int threads = 0;        // CPU threads; 0 means as many as this process may use
+  bool use_graph = true;  // on CUDA, replay a graph; otherwise launch each kernel
+};
+
+// The working memory of one run at a time. It keeps its Model alive. Use one Context for each thread.
+class Context {
+ public:
+  explicit Context(const Model& model, const ContextOptions& options = {});
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  // Inputs are matched by name. The outputs, in the model's order, belong to the Context until its next run.
+  std::span<const TensorView> run(std::span<const TensorView> inputs);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace preheat

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs the linters on the whole project, or the C++ linters on the given files.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if (($#)); then
+  files=("$@")
+else
+  .venv/bin/ruff check .
+  .venv/bin/ruff format --check .
+  .venv/bin/mypy
+  mapfile -t files < <(git ls-files --cached --others --exclude-standard '*.cc' '*.h' '*.cuh')
+fi
+
+clang-format-19 --dry-run --Werror "${files[@]}"
+printf '%s\n' "${files[@]}" | { grep '\.cc$' || true; } |
+  xargs -r -P "$(nproc)" -n 1 clang-tidy-19 -p build --quiet 2>&1 | { grep -v 'warnings\? generated\.$' || true; }
+echo "lint: clean"

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Installs what is missing for the named parts, and says what it installs.
+#   build   compiler, libraries, NVRTC      test    test libraries and .venv
+#   lint    clang-format and clang-tidy     models  .venv-models, with PyTorch
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "setup: not a Debian or Ubuntu machine; make sure that it has the equivalents of: $*" >&2
+    return
+  fi
+  local missing=() sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "setup: installing system packages: ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || { echo "setup: no sudo here; as root, run: apt-get install ${missing[*]}" >&2; exit 1; }
+    sudo=(sudo)
+  fi
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# make_venv FOLDER FILE...: installs the first requirements file; the others are those it includes.
+make_venv() {
+  local folder=$1
+  shift
+  cat "$@" | cmp -s - "$folder/installed.txt" && return
+  install_packages python3 python3-venv
+  echo "setup: installing into $folder: $(cat "$@" | grep -v '^[#-]' | xargs)"
+  python3 -m venv "$folder"
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check -r "$1"
+  cat "$@" >"$folder/installed.txt"
+}
+
+install_nvrtc() {
+  local toolkit=${CUDA_HOME:-/usr/local/cuda}
+  [[ -e $toolkit/include/nvrtc.h && -e $toolkit/include/cuda.h ]] || make_venv .venv-cuda requirements/cuda.txt
+}
+
+for part in "$@"; do
+  case $part in
+    build)
+      install_packages g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libonnx-dev librocksdb-dev \
+        libssl-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+      install_nvrtc
+      ;;
+    test)
+      install_packages libgtest-dev libgmock-dev
+      make_venv .venv requirements/test.txt
+      ;;
+    lint) install_packages clang-format-19 clang-tidy-19 git ;;
+    models) make_venv .venv-models requirements/models.txt requirements/test.txt ;;
+    *) echo "setup: unknown part '$part'; the parts are build, test, lint and models" >&2; exit 2 ;;
+  esac
+done

@@ -1,0 +1,4 @@
+preheat_component(preheat_base
+  SOURCES dtype.cc error.cc expr.cc expr_bounds.cc expr_text.cc target.cc
+  USES fmt::fmt)
+target_include_directories(preheat_base PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -1,0 +1,367 @@
+// Expr's canonical form and arithmetic.
+#include "base/expr.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace preheat {
+namespace {
+
+[[noreturn]] void fail_overflow() {
+  fail(ErrorKind::invalid, "a size or index overflows 64 bits; check the model's shapes and the ranges of its dims");
+}
+
+int64_t checked_add(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) fail_overflow();
+  return sum;
+}
+
+int64_t checked_multiply(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result)) fail_overflow();
+  return result;
+}
+
+int64_t round_down_div(int64_t a, int64_t divisor) {
+  return divisor <= 0 ? 0 : a / divisor - static_cast<int64_t>(a % divisor < 0);
+}
+
+std::strong_ordering compare(const AtomPtr& x, const AtomPtr& y) {
+  if (x == y) return std::strong_ordering::equal;
+  if (auto order = x->kind <=> y->kind; std::is_neq(order)) return order;
+  if (auto order = x->id <=> y->id; std::is_neq(order)) return order;
+  if (auto order = x->a <=> y->a; std::is_neq(order)) return order;
+  return x->b <=> y->b;
+}
+
+bool atom_less(const AtomPtr& x, const AtomPtr& y) { return std::is_lt(compare(x, y)); }
+
+std::strong_ordering compare_factors(const Term& x, const Term& y) {
+  return std::lexicographical_compare_three_way(x.factors.begin(), x.factors.end(), y.factors.begin(), y.factors.end(),
+                                                compare);
+}
+
+// The terms of `e` with its constant as one more, which has no factors.
+std::vector<Term> all_terms(const Expr& e) {
+  std::vector<Term> terms(e.terms().begin(), e.terms().end());
+  if (e.constant_term() != 0) terms.push_back({.coefficient = e.constant_term()});
+  return terms;
+}
+
+std::optional<Term> divide_exactly(const Term& term, const Term& divisor) {
+  if (term.coefficient % divisor.coefficient != 0 || !std::ranges::includes(term.factors, divisor.factors, atom_less)) {
+    return std::nullopt;
+  }
+  Term quotient{.coefficient = term.coefficient / divisor.coefficient};
+  std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(quotient.factors), atom_less);
+  return quotient;
+}
+
+struct Division {
+  Expr quotient;
+  Expr rest;
+};
+
+// a = quotient*divisor + rest, with as much in the quotient as divides term by term.
+Division take_multiples(const Expr& a, const Expr& divisor) {
+  const std::vector<Term> divisor_terms = all_terms(divisor);
+  const Term& leading = *std::ranges::max_element(divisor_terms, {}, [](const Term& t) { return t.factors.size(); });
+  std::vector<Term> multiples;
+  for (const Term& term : all_terms(a)) {
+    if (auto quotient = divide_exactly(term, leading)) multiples.push_back(std::move(*quotient));
+  }
+  Expr quotient = Expr::from_terms(std::move(multiples));
+  Expr rest = a - quotient * divisor;
+  if (rest.terms().size() > a.terms().size()) return {0, a};
+  if (const auto constant = divisor.as_constant()) {
+    const int64_t whole = round_down_div(rest.constant_term(), *constant);
+    return {quotient + whole, rest - Expr(whole) * divisor};
+  }
+  return {quotient, rest};
+}
+
+bool is_below(const Expr& a, const Expr& divisor) {
+  return is_nonnegative(a) && is_at_most(a + 1, divisor) == Answer::yes;
+}
+
+// Factors f, largest first, that the divisor shares with a term of `a`.
+std::vector<Term> shared_factors(const Expr& a, const Term& divisor) {
+  std::vector<Term> shared;
+  for (const Term& term : a.terms()) {
+    Term factor{.coefficient = std::gcd(term.coefficient, divisor.coefficient)};
+    std::ranges::set_intersection(term.factors, divisor.factors, std::back_inserter(factor.factors), atom_less);
+    const bool whole = factor.coefficient == divisor.coefficient && factor.factors.size() == divisor.factors.size();
+    if (!whole && (factor.coefficient > 1 || !factor.factors.empty())) shared.push_back(std::move(factor));
+  }
+  std::ranges::stable_sort(shared, std::greater<>(),
+                           [](const Term& t) { return std::pair(t.factors.size(), t.coefficient); });
+  return shared;
+}
+
+Interval quotient_range(const Expr& a, const Expr& divisor) {
+  const Interval top = bounds(a);
+  const Interval bottom = bounds(divisor);
+  const int64_t least = std::max<int64_t>(bottom.low, 1);
+  const int64_t most = std::max<int64_t>(bottom.high, 1);
+  Interval range{round_down_div(top.low, top.low < 0 ? least : most),
+                 round_down_div(top.high, top.high < 0 ? most : least)};
+  if (bottom.low < 1) range = {std::min<int64_t>(range.low, 0), std::max<int64_t>(range.high, 0)};
+  return range;
+}
+
+// Divides what take_multiples() left.
+Expr divide_rest(const Expr& a, const Expr& divisor) {
+  if (a == 0 || is_below(a, divisor)) return 0;
+  const Interval range = quotient_range(a, divisor);
+  if (range.low == range.high) return range.low;
+
+  // (x/p + y)/q = (x + y*p)/(p*q), which keeps divisions from nesting.
+  for (const Term& term : a.terms()) {
+    const Atom& inner = *term.factors[0];
+    if (term.coefficient == 1 && term.factors.size() == 1 && inner.kind == Atom::Kind::floor_div &&
+        bounds(inner.b).low > 0) {
+      return floor_div(inner.a + (a - Expr::from_terms({term})) * inner.b, inner.b * divisor);
+    }
+  }
+
+  // (f*x + y)/(f*q) = (x + y/f)/q, which is simpler where y/f vanishes or cancels against x.
+  if (const std::vector<Term> single = all_terms(divisor); single.size() == 1) {
+    for (const Term& shared : shared_factors(a, single[0])) {
+      const Expr factor = Expr::from_terms({shared});
+      const auto [multiples, rest] = take_multiples(a, factor);
+      const Expr reduced = multiples + floor_div(rest, factor);
+      if (is_below(rest, factor) || reduced.terms().size() < multiples.terms().size()) {
+        return floor_div(reduced, Expr::from_terms({*divide_exactly(single[0], shared)}));
+      }
+    }
+  }
+  return Expr::from_atom({.kind = Atom::Kind::floor_div, .a = a, .b = divisor, .range = range});
+}
+
+int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> dims, std::span<const int64_t> vars) {
+  switch (atom.kind) {
+    case Atom::Kind::dim:
+    case Atom::Kind::var: {
+      const auto values = atom.kind == Atom::Kind::dim ? dims : vars;
+      if (atom.id >= std::ssize(values)) fail_internal("an expression was evaluated without one of its symbols");
+      return values[atom.id];
+    }
+    case Atom::Kind::floor_div: return round_down_div(evaluate(atom.a, dims, vars), evaluate(atom.b, dims, vars));
+    case Atom::Kind::min: return std::min(evaluate(atom.a, dims, vars), evaluate(atom.b, dims, vars));
+  }
+  return 0;
+}
+
+bool is_symbol(const Atom& atom) { return atom.kind == Atom::Kind::dim || atom.kind == Atom::Kind::var; }
+
+template <typename Predicate>
+bool any_symbol(const Expr& e, Predicate matches) {
+  for (const Term& term : e.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (is_symbol(*atom) ? matches(*atom) : any_symbol(atom->a, matches) || any_symbol(atom->b, matches)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+Expr Expr::dim(int id, Interval range) {
+  return range.low == range.high ? range.low : from_atom({.kind = Atom::Kind::dim, .id = id, .range = range});
+}
+
+Expr Expr::var(int id, const Expr& extent) {
+  if (extent == 1) return 0;
+  const Interval range{0, std::max<int64_t>(bounds(extent).high, 1) - 1};
+  return from_atom({.kind = Atom::Kind::var, .id = id, .a = extent, .range = range});
+}
+
+Expr Expr::from_atom(Atom atom) { return from_terms({{.factors = {std::make_shared<const Atom>(std::move(atom))}}}); }
+
+Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
+  std::ranges::sort(terms, [](const Term& x, const Term& y) { return std::is_lt(compare_factors(x, y)); });
+  std::vector<Term> merged;
+  for (Term& term : terms) {
+    if (term.factors.empty()) {
+      constant = checked_add(constant, term.coefficient);
+    } else if (!merged.empty() && std::is_eq(compare_factors(merged.back(), term))) {
+      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  Expr result(constant);
+  if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  return result;
+}
+
+std::span<const Term> Expr::terms() const { return terms_ ? std::span<const Term>(*terms_) : std::span<const Term>(); }
+
+const Atom* Expr::as_atom() const {
+  if (constant_ != 0 || terms().size() != 1) return nullptr;
+  const Term& term = terms()[0];
+  return term.coefficient == 1 && term.factors.size() == 1 ? term.factors[0].get() : nullptr;
+}
+
+Expr operator+(const Expr& a, const Expr& b) {
+  const int64_t constant = checked_add(a.constant_, b.constant_);
+  if (a.is_constant() || b.is_constant()) {
+    Expr sum = a.is_constant() ? b : a;
+    sum.constant_ = constant;
+    return sum;
+  }
+  std::vector<Term> terms = *a.terms_;
+  terms.insert(terms.end(), b.terms_->begin(), b.terms_->end());
+  return Expr::from_terms(std::move(terms), constant);
+}
+
+Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant_, b.constant_);
+  if (a == 1) return b;
+  if (b == 1) return a;
+  std::vector<Term> terms;
+  const std::vector<Term> right = all_terms(b);
+  for (const Term& x : all_terms(a)) {
+    for (const Term& y : right) {
+      Term& term = terms.emplace_back(Term{.coefficient = checked_multiply(x.coefficient, y.coefficient)});
+      std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), atom_less);
+    }
+  }
+  return Expr::from_terms(std::move(terms));
+}
+
+std::strong_ordering operator<=>(const Expr& a, const Expr& b) {
+  if (auto order = a.constant_ <=> b.constant_; std::is_neq(order) || a.terms_ == b.terms_) return order;
+  return std::lexicographical_compare_three_way(a.terms().begin(), a.terms().end(), b.terms().begin(), b.terms().end(),
+                                                [](const Term& x, const Term& y) {
+                                                  const auto order = x.coefficient <=> y.coefficient;
+                                                  return std::is_neq(order) ? order : compare_factors(x, y);
+                                                });
+}
+
+Expr floor_div(const Expr& a, const Expr& divisor) {
+  if (bounds(divisor).high < 0) fail_internal("division of an index by a negative number");
+  if (divisor == 0) return 0;
+  if (divisor == 1) return a;
+  if (a.is_constant() && divisor.is_constant()) return round_down_div(a.constant_term(), divisor.constant_term());
+  const auto [quotient, rest] = take_multiples(a, divisor);
+  return quotient + divide_rest(rest, divisor);
+}
+
+Expr ceil_div(const Expr& a, const Expr& divisor) { return floor_div(a + divisor - 1, divisor); }
+
+Expr mod(const Expr& a, const Expr& divisor) { return a - floor_div(a, divisor) * divisor; }
+
+Expr min(const Expr& a, const Expr& b) {
+  if (is_at_most(a, b) == Answer::yes) return a;
+  if (is_at_most(b, a) == Answer::yes) return b;
+  const Interval x = bounds(a);
+  const Interval y = bounds(b);
+  return Expr::from_atom({.kind = Atom::Kind::min,
+                          .a = a < b ? a : b,
+                          .b = a < b ? b : a,
+                          .range = {std::min(x.low, y.low), std::min(x.high, y.high)}});
+}
+
+Expr max(const Expr& a, const Expr& b) {
+  if (is_at_most(a, b) == Answer::yes) return b;
+  if (is_at_most(b, a) == Answer::yes) return a;
+  return -min(-a, -b);
+}
+
+Expr product(std::span<const Expr> factors) {
+  Expr result = 1;
+  for (const Expr& factor : factors) result *= factor;
+  return result;
+}
+
+Expr rewrite(const Expr& e, const std::function<std::optional<Expr>(const Atom&)>& replacement) {
+  std::vector<Term> sum;
+  for (const Term& term : e.terms()) {
+    Expr value = term.coefficient;
+    for (const AtomPtr& atom : term.factors) {
+      if (is_symbol(*atom)) {
+        const std::optional<Expr> replaced = replacement(*atom);
+        value *= replaced ? *replaced : Expr::from_terms({{.factors = {atom}}});
+      } else {
+        const Expr a = rewrite(atom->a, replacement);
+        const Expr b = rewrite(atom->b, replacement);
+        value *= atom->kind == Atom::Kind::min ? min(a, b) : floor_div(a, b);
+      }
+    }
+    std::ranges::move(all_terms(value), std::back_inserter(sum));
+  }
+  return Expr::from_terms(std::move(sum), e.constant_term());
+}
+
+Expr substitute(const Expr& e, std::span<const Expr> values) {
+  return rewrite(e, [&](const Atom& symbol) {
+    return symbol.kind == Atom::Kind::var && symbol.id < std::ssize(values) ? std::optional(values[symbol.id])
+                                                                            : std::nullopt;
+  });
+}
+
+int64_t evaluate(const Expr& e, std::span<const int64_t> dims, std::span<const int64_t> vars) {
+  int64_t sum = e.constant_term();
+  for (const Term& term : e.terms()) {
+    int64_t value = term.coefficient;
+    for (const AtomPtr& atom : term.factors) value = checked_multiply(value, evaluate_atom(*atom, dims, vars));
+    sum = checked_add(sum, value);
+  }
+  return sum;
+}
+
+void for_each_symbol(const Expr& e, const std::function<void(const Atom&)>& visit) {
+  any_symbol(e, [&](const Atom& symbol) {
+    visit(symbol);
+    return false;
+  });
+}
+
+bool uses_var(const Expr& e, int id) {
+  return any_symbol(e, [id](const Atom& symbol) { return symbol.kind == Atom::Kind::var && symbol.id == id; });
+}
+
+bool uses_any_var(const Expr& e) {
+  return any_symbol(e, [](const Atom& symbol) { return symbol.kind == Atom::Kind::var; });
+}
+
+bool uses_any_dim(const Expr& e) {
+  return any_symbol(e, [](const Atom& symbol) { return symbol.kind == Atom::Kind::dim; });
+}
+
+std::optional<Expr> stride_in(const Expr& e, int var_id) {
+  std::vector<Term> terms;
+  for (Term term : e.terms()) {
+    const auto found = std::ranges::find_if(
+        term.factors, [&](const AtomPtr& atom) { return atom->kind == Atom::Kind::var && atom->id == var_id; });
+    const bool has_var = found != term.factors.end();
+    if (has_var) term.factors.erase(found);
+    if (!term.factors.empty() && uses_var(Expr::from_terms({term}), var_id)) return std::nullopt;
+    if (has_var) terms.push_back(std::move(term));
+  }
+  return Expr::from_terms(std::move(terms));
+}
+
+std::optional<Remainder> find_remainder(const Expr& e) {
+  for (const Term& term : e.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->kind != Atom::Kind::floor_div) continue;
+      const std::vector<Term> multiple = all_terms(atom->b * Expr::from_terms({{.factors = {atom}}}));
+      const std::optional<Term> scale_term = divide_exactly(term, multiple.back());
+      if (!scale_term) continue;
+      const Expr scale = -Expr::from_terms({*scale_term});
+      Expr rest = e - scale * (atom->a - Expr::from_terms(multiple));
+      if (rest.terms().size() + 1 < e.terms().size()) return Remainder{std::move(rest), scale, atom};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace preheat

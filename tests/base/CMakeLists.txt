@@ -1,0 +1,1 @@
+preheat_test(base_test SOURCES expr_test.cc USES preheat_base)
