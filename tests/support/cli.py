@@ -1,0 +1,66 @@
+"""Runs the `preheat` command as a user would.
+
+PREHEAT_BIN        the command (default: build/bin/preheat)
+PREHEAT_TEST_GPU   1 to run `cuda` on the machine's GPU; otherwise it runs on the simulator
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from safetensors.numpy import load_file, save_file
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("PREHEAT_BIN", ROOT / "build/bin/preheat")).resolve()
+BUILD = BINARY.parents[1]
+SIMULATOR = BUILD / "lib/gpusim"
+REAL_GPU = os.environ.get("PREHEAT_TEST_GPU") == "1"
+
+
+def dim_flags(**dims):
+    """dim_flags(seq="1..8") is ["--dim", "seq=1..8"]."""
+    return [word for name, sizes in dims.items() for word in ("--dim", f"{name}={sizes}")]
+
+
+class Preheat:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.store = self.folder / "store"
+
+    @staticmethod
+    def cuda_device():
+        return "a real GPU" if REAL_GPU else "the simulator, not a GPU"
+
+    def environment(self, arguments):
+        """The simulator is visible only to commands that name a CUDA target, so the default target stays the CPU."""
+        variables = {**os.environ, "PREHEAT_CACHE": str(self.store), "XDG_CACHE_HOME": str(self.folder / "xdg")}
+        if not REAL_GPU and any(word.split(":")[0] == "cuda" for word in arguments):
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(SIMULATOR), os.getenv("LD_LIBRARY_PATH")]))
+            variables.setdefault("GPUSIM_CACHE", str(BUILD / "gpusim-cache"))
+        return variables
+
+    def call(self, *arguments, status=0, env=None):
+        """Returns the finished process. Its exit status must be `status`, unless that is None."""
+        words = [str(argument) for argument in arguments]
+        result = subprocess.run(
+            [BINARY, *words], env=self.environment(words) | (env or {}), capture_output=True, text=True, cwd=self.folder
+        )
+        if status is not None:
+            assert result.returncode == status, f"preheat {' '.join(words)}: exit {result.returncode}\n{result.stderr}"
+        return result
+
+    def json(self, *arguments, env=None):
+        return json.loads(self.call(*arguments, "--json", env=env).stdout)
+
+    def refusal(self, *arguments):
+        """The message of a command that must end with exit status 2."""
+        return self.call(*arguments, status=2).stderr
+
+    def run(self, reference, inputs, *options, env=None):
+        """Runs a model on a dict of arrays, and returns its outputs as another."""
+        inputs_file, outputs_file = self.folder / "inputs.safetensors", self.folder / "outputs.safetensors"
+        outputs_file.unlink(missing_ok=True)
+        save_file({name: array.copy(order="C") for name, array in inputs.items()}, inputs_file)
+        self.call("run", reference, "--inputs", inputs_file, "--outputs", outputs_file, *options, env=env)
+        return load_file(outputs_file)
