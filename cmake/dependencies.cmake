@@ -3,6 +3,10 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Protobuf REQUIRED)
 
+# Only SHA-256 is used. Taken from the static library it costs nothing at start-up, while libcrypto.so takes a while.
+find_library(PREHEAT_CRYPTO_LIBRARY NAMES libcrypto.a crypto REQUIRED)
+add_link_options(-Wl,--exclude-libs,libcrypto.a)
+
 # cuda.h and NVRTC come from the CUDA Toolkit or, without one, from the wheels that scripts/setup.sh installs.
 file(GLOB cuda_wheels ${PROJECT_SOURCE_DIR}/.venv-cuda/lib/python*/site-packages/nvidia/cu13)
 if(DEFINED ENV{CUDA_HOME})
