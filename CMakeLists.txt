@@ -9,6 +9,7 @@ include(cmake/components.cmake)
 
 add_subdirectory(src/base)
 add_subdirectory(serialize)
+add_subdirectory(compiler/toolchain)
 
 if(PREHEAT_TESTS)
   enable_testing()

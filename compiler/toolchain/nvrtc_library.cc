@@ -1,0 +1,66 @@
+#include "toolchain/nvrtc_library.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "toolchain/toolchain.h"
+
+namespace preheat {
+namespace {
+
+std::vector<std::string> candidate_paths() {
+  std::vector<std::string> paths;
+  const auto add_folder = [&](const std::string& prefix) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) paths.push_back(prefix + name);
+  };
+  if (const char* home = std::getenv("CUDA_HOME")) {
+    add_folder(std::string(home) + "/lib64/");
+    add_folder(std::string(home) + "/lib/");
+  }
+  add_folder("");
+  paths.emplace_back(PREHEAT_NVRTC_LIBRARY);
+  add_folder("/usr/local/cuda/lib64/");
+  return paths;
+}
+
+void* open_first_candidate() {
+  for (const std::string& path : candidate_paths()) {
+    if (void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+  }
+  throw NoToolchain(
+      "building for CUDA needs NVRTC 12 or 13 (libnvrtc.so), which was not found; install the CUDA Toolkit or the "
+      "nvidia-cuda-nvrtc wheel, and set CUDA_HOME to its folder");
+}
+
+// NVRTC opens its builtins by bare name, which finds nothing in a wheel unless that library is already loaded.
+void preload_builtins(const NvrtcLibrary& library) {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(library.nvrtcVersion), &info) == 0) return;
+  const std::string path =
+      fmt::format("{}/libnvrtc-builtins.so.{}.{}", folder_of(info.dli_fname), library.major, library.minor);
+  dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+}  // namespace
+
+NvrtcLibrary load_nvrtc() {
+  void* handle = open_first_candidate();
+  const auto find = [&](const char* name) {
+    void* symbol = dlsym(handle, name);
+    if (symbol == nullptr) throw NoToolchain(fmt::format("this NVRTC lacks {}; install NVRTC 12 or 13", name));
+    return symbol;
+  };
+  NvrtcLibrary library;
+#define PREHEAT_RESOLVE(name) library.name = reinterpret_cast<decltype(library.name)>(find(#name));
+  PREHEAT_NVRTC_FUNCTIONS(PREHEAT_RESOLVE)
+#undef PREHEAT_RESOLVE
+  library.nvrtcVersion(&library.major, &library.minor);
+  preload_builtins(library);
+  return library;
+}
+
+}  // namespace preheat
