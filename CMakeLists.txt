@@ -10,6 +10,7 @@ include(cmake/components.cmake)
 add_subdirectory(src/base)
 add_subdirectory(serialize)
 add_subdirectory(compiler/toolchain)
+add_subdirectory(compiler/ir)
 
 if(PREHEAT_TESTS)
   enable_testing()

@@ -1,0 +1,57 @@
+#include "ir/graph.h"
+
+#include "base/error.h"
+
+namespace preheat {
+
+NodeId Graph::add(Node node) {
+  nodes.push_back(std::move(node));
+  return size() - 1;
+}
+
+ExprStyle Graph::style() const {
+  return {.symbol = [dims = dims](const Atom& symbol) {
+    return symbol.kind == Atom::Kind::dim ? printable(dims.at(symbol.id).name) : fmt::format("i{}", symbol.id);
+  }};
+}
+
+std::vector<Expr> axis_vars(const Shape& shape, int first_id) {
+  std::vector<Expr> vars;
+  vars.reserve(shape.size());
+  for (const Expr& extent : shape) vars.push_back(Expr::var(first_id++, extent));
+  return vars;
+}
+
+Expr flatten_index(std::span<const Expr> index, const Shape& shape) {
+  Expr position;
+  for (size_t axis = 0; axis < shape.size(); ++axis) position = position * shape[axis] + index[axis];
+  return position;
+}
+
+std::vector<Expr> split_index(const Expr& position, const Shape& shape) {
+  std::vector<Expr> index(shape.size());
+  Expr rest = position;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    const bool outermost = product(std::span(shape).first(axis)) == 1;
+    const Expr quotient = outermost ? 0 : floor_div(rest, shape[axis]);
+    index[axis] = rest - quotient * shape[axis];
+    rest = quotient;
+  }
+  return index;
+}
+
+std::vector<Expr> substitute_all(std::span<const Expr> exprs, std::span<const Expr> values) {
+  std::vector<Expr> result;
+  result.reserve(exprs.size());
+  for (const Expr& e : exprs) result.push_back(substitute(e, values));
+  return result;
+}
+
+std::string to_string(const Shape& shape, const ExprStyle& style) {
+  std::string text;
+  for (const Expr& extent : shape) text += (text.empty() ? "" : ", ") + to_string(extent, style);
+  return "[" + text + "]";
+}
+
+}  // namespace preheat
