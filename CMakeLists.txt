@@ -11,6 +11,7 @@ add_subdirectory(src/base)
 add_subdirectory(serialize)
 add_subdirectory(compiler/toolchain)
 add_subdirectory(compiler/ir)
+add_subdirectory(compiler/onnx)
 
 if(PREHEAT_TESTS)
   enable_testing()

@@ -1,2 +1,3 @@
 add_subdirectory(base)
 add_subdirectory(compiler/toolchain)
+add_subdirectory(compiler/onnx)

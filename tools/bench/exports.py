@@ -17,7 +17,10 @@ class HiddenStates(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         self.bert = bert
 
     def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any) -> Any:
-        return self.bert(input_ids=input_ids, attention_mask=attention_mask, token_type_ids=token_type_ids)[0]
+        # The model's own mask builder cannot be traced in every release of transformers.
+        bias = (1.0 - attention_mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
+        embedded = self.bert.embeddings(input_ids=input_ids, token_type_ids=token_type_ids)
+        return self.bert.encoder(embedded, attention_mask=bias)[0]
 
 
 def calibrate(network: Any, images: Any) -> Any:

@@ -1,0 +1,13 @@
+# ONNX's schema moves to a package of our own, so that its classes cannot clash with a libonnx in the same process.
+find_file(PREHEAT_ONNX_SCHEMA onnx.proto PATH_SUFFIXES onnx REQUIRED)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PREHEAT_ONNX_SCHEMA})
+file(READ ${PREHEAT_ONNX_SCHEMA} schema)
+string(REPLACE "package onnx;" "package preheat.onnx_pb;" schema "${schema}")
+file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto CONTENT "${schema}" @ONLY)
+
+preheat_component(preheat_onnx
+  SOURCES call.cc import.cc known.cc model_file.cc operators.cc signature.cc tensor.cc wire.cc
+          ops_activation.cc ops_conv.cc ops_create.cc ops_index.cc ops_layout.cc ops_math.cc ops_matmul.cc
+          ops_norm.cc ops_reduce.cc ops_resize.cc
+  USES preheat_ir)
+preheat_add_proto(preheat_onnx ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto)

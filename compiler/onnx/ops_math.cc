@@ -1,0 +1,215 @@
+// Elementwise arithmetic, comparison, logic and casts.
+#include <cmath>
+#include <numbers>
+
+#include "onnx/operators.h"
+
+namespace preheat::importer {
+namespace {
+
+template <Op op>
+Tensor unary(Call& call) {
+  return scalar_op(op, {call.input(0)});
+}
+
+template <Op op>
+Tensor binary(Call& call) {
+  return scalar_op(op, {call.input(0), call.input(1)});
+}
+
+template <Op op>
+Tensor swapped(Call& call) {
+  return scalar_op(op, {call.input(1), call.input(0)});
+}
+
+template <Op op>
+Tensor variadic(Call& call) {
+  Tensor result = call.input(0);
+  for (int i = 1; i < call.input_count(); ++i) result = scalar_op(op, {result, call.input(i)});
+  return result;
+}
+
+template <Tensor (*function)(Tensor)>
+Tensor formula(Call& call) {
+  return function(call.input(0));
+}
+
+Tensor sign(Tensor x) { return select(x > 0, 1, select(x < 0, -1, x)); }
+
+Tensor tan(Tensor x) { return sin(x) / cos(x); }
+
+// In halves, so that it overflows no sooner than the result does.
+Tensor cosh(Tensor x) {
+  const Tensor root = exp(abs(x) * 0.5);
+  return root * 0.5 * root + 0.5 / root / root;
+}
+
+// Unlike a difference of exponentials, this keeps its precision near 0.
+Tensor sinh(Tensor x) { return tanh(x) * cosh(x); }
+
+// Past this, x*x - 1 and x*x + 1 round to x*x in every dtype.
+constexpr double kHuge = 1e9;
+
+Tensor asinh(Tensor x) {
+  const Tensor size = abs(x);
+  const Tensor moderate = log1p(size + x * x / (1 + sqrt(1 + x * x)));
+  return sign(x) * select(size > kHuge, log(size) + std::numbers::ln2, moderate);
+}
+
+Tensor acosh(Tensor x) {
+  const Tensor excess = x - 1;
+  return select(x > kHuge, log(x) + std::numbers::ln2, log1p(excess + sqrt(excess) * sqrt(x + 1)));
+}
+
+Tensor atanh(Tensor x) { return 0.5 * (log1p(x) - log1p(-x)); }
+
+// The angle of the point (x, y), for x >= 0. The first guess is within 0.072, and each step takes an error of e to
+// e - tan(e), about e^3/3.
+Tensor angle_of(Tensor x, Tensor y) {
+  Tensor angle = y / (abs(y) + x) * (std::numbers::pi / 2);
+  for (int step = 0; step < (x.dtype() == DType::f64 ? 3 : 2); ++step) {
+    const Tensor s = sin(angle);
+    const Tensor c = cos(angle);
+    angle = angle - (x * s - y * c) / (x * c + y * s);
+  }
+  return angle;
+}
+
+Tensor atan(Tensor x) { return angle_of(minimum(1 / abs(x), 1), clamp(x, -1, 1)); }
+Tensor asin(Tensor x) { return angle_of(sqrt((1 - x) * (1 + x)), x); }
+Tensor acos(Tensor x) { return 2 * angle_of(sqrt(1 + x), sqrt(1 - x)); }
+
+Tensor integer_power(Tensor base, int64_t exponent) {
+  Tensor result = base.filled(1);
+  for (Tensor square = base; exponent > 0; exponent /= 2, square = square * square) {
+    if (exponent % 2 == 1) result = result * square;
+  }
+  return result;
+}
+
+Tensor power(Call& call) {
+  const Tensor base = call.input(0);
+  const Tensor exponent = call.input(1);
+  const auto single = call.scalar_if_known(exponent.cast(DType::f64), /*read_weights=*/true);
+  if (!single && is_float(base.dtype())) return pow(base, exponent.cast(base.dtype()));
+  const double value = single ? single->real() : -1;
+  const Tensor spread = base.broadcast(call.builder().broadcast_shape(base.shape(), exponent.shape()));
+  if (is_float(base.dtype())) return pow(spread, value);
+  if (value < 0 || value > kHuge || value != std::floor(value)) {
+    unsupported("an integer base with an exponent other than one constant natural number");
+  }
+  return integer_power(spread, static_cast<int64_t>(value));
+}
+
+Tensor modulo(Call& call) {
+  const Tensor divisor = call.input(1);
+  const Tensor rest = scalar_op(Op::rem, {call.input(0), divisor});
+  if (call.flag("fmod") || is_unsigned_integer(rest.dtype())) return rest;
+  return select(((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0)), rest + divisor, rest);
+}
+
+Tensor bit_shift(Call& call) {
+  const Tensor x = call.input(0);
+  if (!is_unsigned_integer(x.dtype())) unsupported(fmt::format("shifting {}", name_of(x.dtype())));
+  // The last factor, 0, serves every shift by the width or more: multiplying and dividing by it both give 0.
+  const auto width = static_cast<int>(8 * size_of(x.dtype()));
+  std::vector<Scalar> powers(width + 1);
+  for (int bit = 0; bit < width; ++bit) powers[bit] = Scalar::from_integer(static_cast<int64_t>(uint64_t{1} << bit));
+  const NodeId table = call.builder().table(Array::from_scalars(x.dtype(), {width + 1}, powers));
+  const Tensor factor = x.sibling(call.builder().gather(table, {0}, {minimum(call.input(1), width).id()}, {0}));
+  require(call.has_attribute("direction"), "attribute 'direction' is required");
+  return call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? x * factor : x / factor;
+}
+
+Tensor bitwise_not(Tensor x) {
+  return x ^ x.filled(is_signed_integer(x.dtype()) ? Scalar::from_integer(-1) : Scalar::highest(x.dtype()));
+}
+
+Tensor is_infinite(Call& call) {
+  const Tensor x = call.input(0);
+  Tensor result = iota(call.builder(), x.shape(), 0, DType::boolean);
+  if (call.flag("detect_positive", true)) result = result | equal(x, INFINITY);
+  if (call.flag("detect_negative", true)) result = result | equal(x, -INFINITY);
+  return result;
+}
+
+Tensor clip(Call& call) {
+  Tensor x = call.input(0);
+  if (call.opset() < 11) {
+    if (call.has_attribute("min")) x = maximum(x, call.float_attribute("min"));
+    return call.has_attribute("max") ? minimum(x, call.float_attribute("max")) : x;
+  }
+  if (call.has_input(1)) x = maximum(x, call.input(1).reshape({}));
+  return call.has_input(2) ? minimum(x, call.input(2).reshape({})) : x;
+}
+
+Tensor cast_to(Call& call, DType to) {
+  // Both concern 8-bit floats only.
+  call.ignore("saturate");
+  call.ignore("round_mode");
+  return call.input(0).cast(to);
+}
+
+constexpr Operator kOperators[] = {
+    {"Abs", unary<Op::abs>},
+    {"Acos", formula<acos>, Compute::in_f32},
+    {"Acosh", formula<acosh>, Compute::in_f32},
+    {"Add", binary<Op::add>},
+    {"And", binary<Op::bit_and>},
+    {"Asin", formula<asin>, Compute::in_f32},
+    {"Asinh", formula<asinh>, Compute::in_f32},
+    {"Atan", formula<atan>, Compute::in_f32},
+    {"Atanh", formula<atanh>, Compute::in_f32},
+    {"BitShift", bit_shift},
+    {"BitwiseAnd", binary<Op::bit_and>},
+    {"BitwiseNot", formula<bitwise_not>},
+    {"BitwiseOr", binary<Op::bit_or>},
+    {"BitwiseXor", binary<Op::bit_xor>},
+    {"Cast", [](Call& call) { return cast_to(call, dtype_of(call.int_attribute("to"))); }},
+    {"CastLike", [](Call& call) { return cast_to(call, call.input(1).dtype()); }},
+    {"Ceil", unary<Op::ceil>},
+    {"Clip", clip},
+    {"Cos", unary<Op::cos>},
+    {"Cosh", formula<cosh>, Compute::in_f32},
+    {"Div", binary<Op::div>},
+    {"Equal", binary<Op::equal>},
+    {"Erf", unary<Op::erf>},
+    {"Exp", unary<Op::exp>},
+    {"Expm1", formula<expm1>, Compute::in_f32},
+    {"Floor", unary<Op::floor>},
+    {"Greater", swapped<Op::less>},
+    {"GreaterOrEqual", swapped<Op::less_equal>},
+    {"IsInf", is_infinite},
+    {"IsNaN", formula<is_nan>},
+    {"Less", binary<Op::less>},
+    {"LessOrEqual", binary<Op::less_equal>},
+    {"Log", unary<Op::log>},
+    {"Log1p", formula<log1p>, Compute::in_f32},
+    {"Max", variadic<Op::max>},
+    {"Mean", [](Call& call) { return variadic<Op::add>(call) / call.input_count(); }, Compute::in_f32},
+    {"Min", variadic<Op::min>},
+    {"Mod", modulo},
+    {"Mul", binary<Op::mul>},
+    {"Neg", unary<Op::neg>},
+    {"Not", [](Call& call) { return !call.input(0); }},
+    {"Or", binary<Op::bit_or>},
+    {"Pow", power, Compute::in_f32},
+    {"Reciprocal", [](Call& call) { return 1 / call.input(0); }},
+    {"Round", unary<Op::round>},
+    {"Sign", formula<sign>},
+    {"Sin", unary<Op::sin>},
+    {"Sinh", formula<sinh>, Compute::in_f32},
+    {"Sqrt", unary<Op::sqrt>},
+    {"Sub", binary<Op::sub>},
+    {"Sum", variadic<Op::add>},
+    {"Tan", formula<tan>, Compute::in_f32},
+    {"Tanh", unary<Op::tanh>},
+    {"Where", [](Call& call) { return select(call.input(0), call.input(1), call.input(2)); }},
+    {"Xor", binary<Op::bit_xor>},
+};
+
+}  // namespace
+
+std::span<const Operator> math_operators() { return kOperators; }
+
+}  // namespace preheat::importer

@@ -1,0 +1,141 @@
+// Reductions, and the operators made of them: softmax, arg-extrema and running totals.
+#include <cmath>
+
+#include "onnx/operators.h"
+
+namespace preheat::importer {
+namespace {
+
+// A running total costs the square of its axis.
+constexpr int64_t kLongestRunningTotal = 4096;
+
+struct Axes {
+  std::vector<int> list;
+  bool keep = true;
+};
+
+// `moved_in` is the opset in which the axes became an input.
+Axes read_axes(Call& call, int64_t moved_in = 18) {
+  const int rank = call.input(0).rank();
+  Axes axes{call.moved_axes(moved_in, 1, rank).value_or(std::vector<int>()), call.flag("keepdims", true)};
+  if (!call.flag("noop_with_empty_axes") && axes.list.empty()) axes.list = axes_between(0, rank);
+  return axes;
+}
+
+Tensor reduce(Op combine, Tensor x, const Axes& axes) { return x.reduce(combine, axes.list, axes.keep); }
+
+template <Op combine>
+Tensor plain(Call& call) {
+  return reduce(combine, call.input(0), read_axes(call));
+}
+
+Tensor mean(Call& call) {
+  const Axes axes = read_axes(call);
+  return call.input(0).mean(axes.list, axes.keep);
+}
+
+Tensor sum_of_squares(Call& call) { return reduce(Op::add, call.input(0) * call.input(0), read_axes(call)); }
+
+Tensor log_sum_exp(Call& call) {
+  const Tensor x = call.input(0);
+  const Axes axes = read_axes(call);
+  const Tensor greatest = x.reduce(Op::max, axes.list);
+  const Tensor shift = select(equal(abs(greatest), INFINITY), 0, greatest);
+  const Tensor total = log(reduce(Op::add, exp(x - shift), axes));
+  return total + shift.reshape(total.shape());
+}
+
+// Where along `axis` the least or greatest element is. A NaN counts as both.
+Tensor position_of(Op extremum, Tensor x, int axis, bool last, bool keep_axis) {
+  Builder& builder = x.builder();
+  const Shape shape = x.shape();
+  builder.require_at_most(1, shape[axis], "the least size of an axis that is searched");
+  Tensor found = equal(x, x.reduce(extremum, {axis}));
+  if (is_float(x.dtype())) found = found | is_nan(x);
+  const Tensor candidates =
+      select(found, iota(builder, shape, Expr::var(axis, shape[axis])), iota(builder, shape, last ? 0 : shape[axis]));
+  return candidates.reduce(last ? Op::max : Op::min, {axis}, keep_axis);
+}
+
+template <Op extremum>
+Tensor arg(Call& call) {
+  const Tensor x = call.input(0);
+  return position_of(extremum, x, call.axis_attribute(x.rank(), 0), call.flag("select_last_index"),
+                     call.flag("keepdims", true));
+}
+
+// Before opset 13 a softmax spanned its axis and all those after it.
+std::vector<int> softmax_axes(Call& call) {
+  const int rank = call.input(0).rank();
+  return call.opset() >= 13 ? std::vector{call.axis_attribute(rank, -1)}
+                            : axes_between(call.axis_attribute(rank, 1), rank);
+}
+
+Tensor softmax(Call& call) {
+  const Tensor x = call.input(0);
+  const std::vector<int> axes = softmax_axes(call);
+  const Tensor weights = exp(x - x.reduce(Op::max, axes));
+  return weights / weights.reduce(Op::add, axes);
+}
+
+Tensor log_softmax(Call& call) {
+  const Tensor x = call.input(0);
+  const std::vector<int> axes = softmax_axes(call);
+  const Tensor shifted = x - x.reduce(Op::max, axes);
+  return shifted - log(exp(shifted).reduce(Op::add, axes));
+}
+
+Tensor hardmax(Call& call) {
+  const Tensor x = call.input(0);
+  const std::vector<int> axes = softmax_axes(call);
+  const int axis = axes[0];
+  Shape merged = x.shape();
+  merged[axis] = product(std::span(merged).subspan(axis, axes.size()));
+  merged.erase(merged.begin() + axis + 1, merged.begin() + axis + std::ssize(axes));
+  const Tensor winner = position_of(Op::max, x.reshape(merged), axis, /*last=*/false, /*keep_axis=*/true);
+  return equal(iota(call.builder(), merged, Expr::var(axis, merged[axis])), winner).cast(x.dtype()).reshape(x.shape());
+}
+
+// Each element is a reduction over the whole axis, with the elements that come after it masked.
+template <Op combine>
+Tensor running(Call& call) {
+  const Tensor x = call.input(0);
+  const int axis = axis_in(call.integer(call.input(1), "axis"), x.rank());
+  if (bounds(x.size(axis)).high > kLongestRunningTotal) {
+    unsupported(fmt::format("an axis that can be longer than {}", kLongestRunningTotal));
+  }
+  Shape shape = x.shape();
+  shape.push_back(x.size(axis));
+  std::vector<Expr> index = axis_vars(shape);
+  const Expr lead = (index[axis] - index.back()) * (call.flag("reverse") ? -1 : 1);
+  index[axis] = index.back();
+  index.pop_back();
+  const Expr guard = lead - (call.flag("exclusive") ? 1 : 0);
+  return x.view(shape, index, {guard}, identity_of(combine, x.dtype())).reduce(combine, {x.rank()}, false);
+}
+
+constexpr Operator kOperators[] = {
+    {"ArgMax", arg<Op::max>},
+    {"ArgMin", arg<Op::min>},
+    {"CumProd", running<Op::mul>, Compute::in_f32},
+    {"CumSum", running<Op::add>, Compute::in_f32},
+    {"Hardmax", hardmax},
+    {"LogSoftmax", log_softmax, Compute::in_f32},
+    {"ReduceL1", [](Call& call) { return reduce(Op::add, abs(call.input(0)), read_axes(call)); }, Compute::in_f32},
+    {"ReduceL2", [](Call& call) { return sqrt(sum_of_squares(call)); }, Compute::in_f32},
+    {"ReduceLogSum", [](Call& call) { return log(plain<Op::add>(call)); }, Compute::in_f32},
+    {"ReduceLogSumExp", log_sum_exp, Compute::in_f32},
+    {"ReduceMax", plain<Op::max>},
+    {"ReduceMean", mean, Compute::in_f32},
+    {"ReduceMin", plain<Op::min>},
+    {"ReduceProd", plain<Op::mul>, Compute::in_f32},
+    {"ReduceSum", [](Call& call) { return reduce(Op::add, call.input(0), read_axes(call, 13)); }, Compute::in_f32},
+    {"ReduceSumSquare", sum_of_squares, Compute::in_f32},
+    {"Softmax", softmax, Compute::in_f32},
+};
+
+}  // namespace
+
+std::span<const Operator> reduce_operators() { return kOperators; }
+
+}  // namespace preheat::importer

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace preheat::importer {
+
+// A ModelProto's wire bytes without the contents of its initializers and tensor attributes, so that protobuf has no
+// weights to copy. In their place each tensor's raw_data says where in `file` they lie. Nothing if `file` is not a
+// well-formed message. It must be under 2 GiB.
+std::optional<std::string> cut_out_tensors(std::string_view file);
+
+// The contents that such a raw_data stands for.
+std::string_view find_cut_out(std::string_view file, std::string_view raw_data);
+
+}  // namespace preheat::importer
