@@ -56,14 +56,15 @@ std::vector<Tensor> Call::inputs() {
 const Known& Call::require_known(Tensor x, std::string_view role) {
   if (const Known* known = lowering_.known.find(x.id())) return *known;
   std::string flags;
-  for (const std::string& name : inputs_behind(builder().graph(), x.id())) {
+  const auto inputs = inputs_behind(builder().graph(), x.id());
+  for (const std::string& name : inputs) {
     flags += fmt::format(" --bind {}=FILE.npy", printable(name));
   }
   if (!flags.empty()) {
-    fail(ErrorKind::invalid,
-         "its {} must be known when the model is built, but cannot be without the values of the model's inputs; "
-         "freeze them with{}",
-         role, flags);
+    throw UnboundInputs(fmt::format("its {} must be known when the model is built, but cannot be without the values of "
+                                    "the model's inputs; freeze them with{}",
+                                    role, flags),
+                        {inputs.begin(), inputs.end()});
   }
   if (!builder().graph().dims.empty()) fail_varies(role);
   unsupported(fmt::format("working out its {} from a tensor of more than {} elements", role, kMostKnownElements));

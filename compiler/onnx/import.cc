@@ -168,6 +168,8 @@ class Importer {
     const size_t earlier_checks = graph_.checks.size();
     try {
       lower(node);
+    } catch (const UnboundInputs& error) {
+      throw UnboundInputs(where + error.what(), error.inputs);
     } catch (const Error& error) {
       throw Error(error.kind(), where + error.what());
     }
@@ -230,6 +232,8 @@ Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& 
            model.opset, kOldestOpset, kNewestOpset, "onnx.version_converter");
     }
     return importer::Importer(model, read_once).run(options);
+  } catch (const UnboundInputs& error) {
+    throw UnboundInputs(fmt::format("{}: {}", printable(model.label), error.what()), error.inputs);
   } catch (const Error& error) {
     throw Error(error.kind(), fmt::format("{}: {}", printable(model.label), error.what()));
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "preheat/error.h"
 
 namespace preheat {
 
@@ -32,6 +33,13 @@ struct DeclaredInput {
 struct UnsupportedOperator {
   std::string name;  // with its domain, unless that is the default one
   std::vector<std::string> nodes;
+};
+
+// The values of these inputs decide a shape, so the model imports only with them among the bindings.
+struct UnboundInputs : Error {
+  UnboundInputs(const std::string& message, std::vector<std::string> names)
+      : Error(ErrorKind::invalid, message), inputs(std::move(names)) {}
+  std::vector<std::string> inputs;
 };
 
 // A parsed ONNX file. Weights are not copied: they point into the file's bytes.
