@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from support.cli import dim_flags
+
 
 def onnx_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -22,9 +24,26 @@ class Model:
 
     def __init__(self, opset=17, seed=0):
         self.opset = opset
+        self.dims = {}
         self.random = np.random.default_rng(seed)
         self.nodes, self.inputs, self.outputs, self.initializers = [], [], [], []
         self.makers = {}
+
+    def dim(self, name, least, greatest):
+        self.dims[name] = (least, greatest)
+        return name
+
+    def dim_flags(self):
+        return dim_flags(**{name: f"{least}..{greatest}" for name, (least, greatest) in self.dims.items()})
+
+    def sizes(self, count):
+        """Values for the dims: all least, all greatest, then random ones, `count` sets in all."""
+        ends = [{name: ends[i] for name, ends in self.dims.items()} for i in (0, 1)]
+        drawn = [
+            {name: int(self.random.integers(least, greatest + 1)) for name, (least, greatest) in self.dims.items()}
+            for _ in range(count - 2)
+        ]
+        return ends + drawn if self.dims else [{}]
 
     def input(self, name, shape, dtype=np.float32, low=-2, high=2, values=None):
         """feeds() gives it `values`, or draws them from [low, high)."""
@@ -67,6 +86,14 @@ class Model:
         if not operator[0].isupper():
             raise AttributeError(operator)
         return lambda *operands, **attributes: self.node(operator, *operands, **attributes)
+
+    def with_list(self, operator, x, name, values, since, **attributes):
+        """For a list that was an attribute before opset `since`, and has been the second input from then on."""
+        if values is None:
+            return self.node(operator, x, **attributes)
+        if self.opset < since:
+            return self.node(operator, x, **attributes, **{name: values})
+        return self.node(operator, x, np.array(values, np.int64), **attributes)
 
     def output(self, value, name=None):
         if name is not None:
