@@ -1,12 +1,20 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all tests test test-models lint format clean
+.PHONY: all demo bench tests test test-models lint format clean
 
 all:
 	@scripts/setup.sh build
 	@test -e build/build.ninja || cmake -S . -B build -G Ninja
 	@cmake --build build -j $(JOBS)
+
+demo: all
+	@examples/demo.sh
+
+# For example: make bench BENCH="--target cuda --precision f16"
+bench: all
+	@scripts/setup.sh models
+	@.venv-models/bin/python tools/bench/bench.py $(BENCH)
 
 tests:
 	@scripts/setup.sh build test
@@ -17,7 +25,7 @@ test: tests
 	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
 	.venv/bin/python -m pytest -m "not models"
 
-test-models: all
+test-models: tests
 	@scripts/setup.sh models
 	.venv-models/bin/python -m pytest -m models
 
