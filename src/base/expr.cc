@@ -336,6 +336,15 @@ bool uses_any_dim(const Expr& e) {
   return any_symbol(e, [](const Atom& symbol) { return symbol.kind == Atom::Kind::dim; });
 }
 
+int64_t complexity(const Expr& e) {
+  int64_t count = 0;
+  for (const Term& term : e.terms()) {
+    for (const AtomPtr& atom : term.factors)
+      count += is_symbol(*atom) ? 1 : 1 + complexity(atom->a) + complexity(atom->b);
+  }
+  return count;
+}
+
 std::optional<Expr> stride_in(const Expr& e, int var_id) {
   std::vector<Term> terms;
   for (Term term : e.terms()) {

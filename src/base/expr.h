@@ -105,6 +105,8 @@ void for_each_symbol(const Expr& e, const std::function<void(const Atom&)>& visi
 bool uses_var(const Expr& e, int id);
 bool uses_any_var(const Expr& e);
 bool uses_any_dim(const Expr& e);
+// How many atoms it takes to write `e` out.
+int64_t complexity(const Expr& e);
 // The s for which e = s*var + (something without var), if s is itself without var.
 std::optional<Expr> stride_in(const Expr& e, int var_id);
 

@@ -1,0 +1,83 @@
+#include "passes/analysis.h"
+
+#include <algorithm>
+
+namespace preheat {
+namespace {
+
+constexpr int64_t kAlwaysSmall = 4096;
+// The interpreter does about this many steps a second.
+constexpr int64_t kMostFoldingWork = int64_t{1} << 26;
+
+}  // namespace
+
+int64_t complexity(std::span<const Expr> exprs) {
+  int64_t total = 0;
+  for (const Expr& e : exprs) total += complexity(e);
+  return total;
+}
+
+int64_t most_elements(const Shape& shape) {
+  Expr count = 1;
+  for (const Expr& extent : shape) count *= std::max<int64_t>(bounds(extent).high, 0);
+  return std::clamp<int64_t>(bounds(product(shape)).high, 0, count.constant_term());
+}
+
+std::vector<std::vector<NodeId>> find_users(const Graph& graph) {
+  std::vector<std::vector<NodeId>> users(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) {
+      if (users[operand].empty() || users[operand].back() != id) users[operand].push_back(id);
+    }
+  }
+  return users;
+}
+
+std::vector<int> count_uses(const Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (const Node& node : graph.nodes) {
+    for (const NodeId operand : node.operands) ++uses[operand];
+  }
+  for (const Port& output : graph.outputs) ++uses[output.node];
+  return uses;
+}
+
+bool is_static(const Node& node) {
+  return std::ranges::none_of(node.shape, uses_any_dim) && std::ranges::none_of(node.index, uses_any_dim) &&
+         std::ranges::none_of(node.guards, uses_any_dim) &&
+         std::ranges::none_of(node.windows, uses_any_dim, &Window::pad);
+}
+
+bool is_reshape(const Graph& graph, const Node& view) {
+  if (view.op != Op::view || !view.guards.empty()) return false;
+  const Shape& source = graph[view.operands[0]].shape;
+  return product(source) == product(view.shape) &&
+         flatten_index(view.index, source) == flatten_index(axis_vars(view.shape), view.shape);
+}
+
+int64_t ConstantAnalysis::held_elements(NodeId id) {
+  while (std::ssize(held_) <= id) held_.push_back(analyse(graph_.nodes[held_.size()]));
+  return held_[id];
+}
+
+int64_t ConstantAnalysis::analyse(const Node& node) const {
+  if (node.op == Op::input || !is_static(node)) return -1;
+  const int64_t elements = most_elements(node.shape);
+  if (node.data) return std::max<int64_t>(elements, 1);
+  int64_t held = 0;
+  for (const NodeId operand : node.operands) {
+    if (held_[operand] < 0) return -1;
+    held += held_[operand];
+  }
+  if (node.op == Op::view || node.operands.empty()) return std::min(held, std::max<int64_t>(elements, 1));
+
+  const int64_t read = most_elements(graph_[node.operands.back()].shape);
+  if (is_contraction(node.op)) {
+    const int64_t columns = (node.op == Op::conv ? node.shape[1] : node.shape.back()).constant_term();
+    if (read / std::max<int64_t>(columns, 1) > kMostFoldingWork / std::max<int64_t>(elements, 1)) return -1;
+  }
+  if (read > std::max(held, kMostFoldingWork) || elements > std::max(held, kAlwaysSmall)) return -1;
+  return held == 0 ? 0 : std::max<int64_t>(elements, 1);
+}
+
+}  // namespace preheat

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "ir/builder.h"
+
+namespace preheat {
+
+// Sees a node whose operands are already ids in the new graph, and its own id in the old one. Returns what stands for
+// it in the new graph, or nothing to keep it as it is. Nodes that the builder adds inherit its origins.
+using Rule = std::function<std::optional<NodeId>(Builder& builder, const Node& node, NodeId old_id)>;
+
+// Copies a graph through a rule, in order.
+Graph rewrite_graph(const Graph& graph, const Rule& rule);
+
+std::vector<int> merge_origins(const std::vector<int>& a, const std::vector<int>& b);
+
+}  // namespace preheat
