@@ -1,0 +1,54 @@
+// The skeleton of map and row kernels.
+#include "cpu/skeletons.h"
+#include "cpu/vector_printer.h"
+#include "kernel/body_printer.h"
+
+namespace preheat {
+namespace {
+
+// Scalar steps that take a few microseconds, so that handing a task to a thread costs little beside them.
+constexpr int64_t kTaskWork = int64_t{1} << 16;
+
+// How much of the innermost loop one unit of work covers: a multiple of the lanes.
+int64_t run_length(const Kernel& kernel, int lanes) {
+  const int64_t work = std::max<int64_t>(bounds(work_per_point(kernel)).high, 1);
+  return std::max<int64_t>(kTaskWork / work / lanes, 1) * lanes;
+}
+
+}  // namespace
+
+KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit unit) {
+  const bool lanes_in_sweeps = kernel.parallel.empty() || is_contiguous_in_sweeps(kernel);
+  // A unit of work is one point of these loops: a row, or a run of the innermost parallel loop.
+  std::vector<Loop> loops = kernel.parallel;
+  Expr unit_work = work_per_point(kernel);
+  const int64_t run = run_length(kernel, unit.lanes);
+  constexpr int kRunVar = 1000;  // past the kernel's own
+  if (!lanes_in_sweeps) {
+    unit_work *= min(loops.back().extent, run);
+    loops.back() = {kRunVar, ceil_div(loops.back().extent, run)};
+  }
+  const Expr units = iterations(loops);
+  const Expr task_units = floor_div(kTaskWork, unit_work + 1) + 1;
+
+  open_function(out, kernel);
+  out.line("const idx task_units = {};", index_text(task_units));
+  out.line("const idx last_unit = index_min(end * task_units, {});", index_text(units));
+  out.open("for (idx unit = begin * task_units; unit < last_unit; ++unit)");
+  print_loop_variables(out, loops, "unit");
+  VectorPrinter body(out, kernel, unit.lanes);
+  if (lanes_in_sweeps) {
+    for (const Sweep& sweep : kernel.sweeps) body.print_sweep_in_lanes(sweep);
+  } else {
+    out.line("const idx run_end = index_min((i{} + 1) * {}, {});", kRunVar, run,
+             index_text(kernel.parallel.back().extent));
+    body.open_lanes(kernel.parallel.back(), fmt::format("i{} * {}", kRunVar, run), "run_end");
+    for (const Sweep& sweep : kernel.sweeps) body.print_sweep(sweep);
+    body.close_lanes();
+  }
+  out.close();
+  out.close();
+  return {.grid = {ceil_div(units, task_units)}};
+}
+
+}  // namespace preheat

@@ -1,0 +1,206 @@
+// The skeleton of matmuls and convolutions. The right operand lies in panels one tile wide: packed at build time if
+// it is constant, and otherwise into scratch memory. A task multiplies a block of rows by a block of panels that
+// stays in the second-level cache. The left operand is read in place, through one pointer for each row and tap.
+#include <algorithm>
+#include <array>
+
+#include "cpu/skeletons.h"
+#include "cpu/vector_printer.h"
+#include "kernel/body_printer.h"
+
+namespace preheat {
+namespace {
+
+constexpr std::string_view kTile =
+#include "tile.h.inc"
+    ;
+
+constexpr int64_t kBlockBytes = 64 << 10;
+constexpr int64_t kBlockRows = 64;
+// Packing at run time is paid for again in each block of rows that another thread takes.
+constexpr int64_t kBlockRowsWhenPacking = 192;
+
+class ProductPrinter {
+ public:
+  ProductPrinter(SourceWriter& out, Kernel& kernel, VectorUnit unit, Precision precision)
+      : out_(out),
+        kernel_(kernel),
+        product_(*kernel.contraction),
+        lanes_(unit.lanes),
+        prepacked_(can_pack_rhs(kernel)) {
+    // The sums, one row of the right operand and a broadcast left element must all fit in registers.
+    const int64_t needed = std::max<int64_t>(bounds(ceil_div(product_.column.extent, lanes_)).high, 1);
+    tile_vectors_ = std::min<int64_t>(unit.registers / 8, needed);
+    if (tile_vectors_ == 4 && needed % 4 != 0 && needed % 3 == 0) tile_vectors_ = 3;
+    tile_rows_ = tile_vectors_ * 8 + 4 <= unit.registers ? 8 : 6;
+    tile_columns_ = tile_vectors_ * lanes_;
+    panel_size_ = product_.tap.extent * product_.depth.extent * tile_columns_;
+    panels_ = ceil_div(product_.column.extent, tile_columns_);
+    if (prepacked_) pack_weights(precision);
+
+    const int64_t panel_bytes =
+        std::max<int64_t>(bounds(panel_size_).high, 1) * static_cast<int64_t>(size_of(rhs_dtype_));
+    block_panels_ = std::clamp<int64_t>(kBlockBytes / panel_bytes, 1, std::max<int64_t>(bounds(panels_).high, 1));
+    column_blocks_ = ceil_div(panels_, block_panels_);
+    row_blocks_ = ceil_div(product_.row.extent, prepacked_ ? kBlockRows : kBlockRowsWhenPacking);
+    table_bytes_ = (bounds(product_.tap.extent).high * tile_rows_ * 8 + 63) / 64 * 64;
+    scratch_bytes_ = table_bytes_ + (prepacked_ ? 0 : block_panels_ * panel_bytes);
+  }
+
+  KernelCode print() {
+    print_definitions();
+    open_function(out_, kernel_);
+    out_.line("const idx rows = {}, columns = {};", index_text(product_.row.extent),
+              index_text(product_.column.extent));
+    out_.line("const idx taps = {}, depth = {};", index_text(product_.tap.extent), index_text(product_.depth.extent));
+    out_.line("const idx panel_size = taps * depth * TILE_COLUMNS;");
+    out_.line("const idx row_blocks = {}, column_blocks = {};", index_text(row_blocks_), index_text(column_blocks_));
+    out_.line("const idx row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;");
+    out_.line("const lhs_t** starts = scratch;");
+    out_.open("for (idx task = begin; task < end; ++task)");
+    out_.line("const idx block = task / row_blocks, row_block = task % row_blocks;");
+    out_.line("const idx i{} = block / column_blocks;", product_.batch.var);
+    out_.line("const idx first_panel = block % column_blocks * BLOCK_PANELS;");
+    out_.line("const idx first_column = first_panel * TILE_COLUMNS;");
+    out_.line("const idx end_column = index_min(first_column + BLOCK_PANELS * TILE_COLUMNS, columns);");
+    print_panels();
+    out_.line("const idx end_tile = (row_block + 1) * row_tiles / row_blocks;");
+    out_.open("for (idx row_tile = row_block * row_tiles / row_blocks; row_tile < end_tile; ++row_tile)");
+    out_.line("const idx first_row = row_tile * TILE_ROWS, height = index_min(rows - first_row, TILE_ROWS);");
+    print_starts();
+    print_tiles();
+    out_.close();
+    out_.close();
+    out_.close();
+    return {.grid = {product_.batch.extent * column_blocks_ * row_blocks_}, .scratch_bytes = scratch_bytes_};
+  }
+
+ private:
+  // Reduced precision keeps the weights small; they are widened as they are read, and the arithmetic stays f32.
+  void pack_weights(Precision precision) {
+    rhs_dtype_ = kernel_.parameters[product_.rhs.parameter].dtype;
+    if (precision == Precision::f16) rhs_dtype_ = DType::f16;
+    if (precision == Precision::bf16) rhs_dtype_ = DType::bf16;
+    const Shape shape = {product_.batch.extent, panels_, product_.tap.extent, product_.depth.extent, tile_columns_};
+    const std::vector<Expr> at = axis_vars(shape);
+    pack_rhs(kernel_, rhs_dtype_, shape, std::array{at[0], at[2], at[3], at[1] * tile_columns_ + at[4]});
+  }
+
+  void print_definitions() {
+    const std::string_view lhs = name_of(kernel_.parameters[product_.lhs.parameter].dtype);
+    out_.line("#define TILE_ROWS {}", tile_rows_);
+    out_.line("#define TILE_VECTORS {}", tile_vectors_);
+    out_.line("#define BLOCK_PANELS {}", block_panels_);
+    out_.line("#define WIDEN_LHS widen_{}", lhs);
+    out_.line("#define LOAD_RHS load_{}", name_of(rhs_dtype_));
+    out_.line("typedef {} lhs_t;", lhs);
+    out_.line("typedef {} rhs_t;", name_of(rhs_dtype_));
+    out_.include(kTile);
+    if (!product_.lhs.guards.empty()) out_.line("static lhs_t padding[{}];\n", bounds(product_.depth.extent).high);
+  }
+
+  void print_panels() {
+    if (prepacked_) {
+      return out_.line("const rhs_t* panels = p{} + (i{} * {} + first_panel) * panel_size;", product_.rhs.parameter,
+                       product_.batch.var, index_text(panels_));
+    }
+    out_.line("rhs_t* panels = (rhs_t*)((char*)scratch + {});", table_bytes_);
+    out_.open("if (task == begin || row_block == 0)");
+    out_.line("rhs_t* next = panels;");
+    out_.open("for (idx left = first_column; left < end_column; left += TILE_COLUMNS)");
+    out_.line("const idx right = index_min(left + TILE_COLUMNS, columns);");
+    out_.open("for (idx i{0} = 0; i{0} < taps; ++i{0})", product_.tap.var);
+    out_.open("for (idx i{0} = 0; i{0} < depth; ++i{0}, next += TILE_COLUMNS)", product_.depth.var);
+    out_.line("for (idx v = (right - left) / LANES; v < TILE_VECTORS; ++v) ((vf32*)next)[v] = (vf32){{0}};");
+    const DType dtype = kernel_.parameters[product_.rhs.parameter].dtype;
+    const Kernel copy{.steps = {{.kind = Step::Kind::load, .dtype = dtype, .access = product_.rhs}}};
+    VectorPrinter body(out_, copy, lanes_);
+    body.open_lanes(product_.column, "left", "right");
+    body.print_steps({.steps = {0}});
+    out_.line("*(vf32*)(next + i{} - left) = SPLAT(vf32, t0);", product_.column.var);
+    body.close_lanes();
+    for (int i = 0; i < 4; ++i) out_.close();
+  }
+
+  // Rows past the end repeat the last one, and are not stored.
+  void print_starts() {
+    const Expr start = rewrite(product_.lhs.offset, [&](const Atom& symbol) {
+      return symbol.kind == Atom::Kind::var && symbol.id == product_.depth.var ? std::optional<Expr>(0) : std::nullopt;
+    });
+    std::string pointer = fmt::format("p{} + ({})", product_.lhs.parameter, index_text(start));
+    if (!product_.lhs.guards.empty())
+      pointer = fmt::format("{} ? {} : padding", guards_text(product_.lhs.guards), pointer);
+    out_.open("for (idx r = 0; r < TILE_ROWS; ++r)");
+    out_.line("const idx i{} = index_min(first_row + r, rows - 1);", product_.row.var);
+    out_.line("for (idx i{0} = 0; i{0} < taps; ++i{0}) starts[i{0} * TILE_ROWS + r] = {1};", product_.tap.var, pointer);
+    out_.close();
+  }
+
+  // The heights that a tile can have, rounded up to even ones, tallest first.
+  std::vector<int64_t> tile_heights() const {
+    const Interval rows = bounds(product_.row.extent);
+    std::vector<int64_t> heights;
+    for (int64_t height = tile_rows_; height > 0; height -= 2) {
+      const bool is_last =
+          rows.low != rows.high ? height - 1 <= rows.high : (rows.low % tile_rows_ + 1) / 2 * 2 == height;
+      if (is_last || (height == tile_rows_ && rows.high >= tile_rows_)) heights.push_back(height);
+    }
+    return heights;
+  }
+
+  void print_tiles() {
+    out_.line("const rhs_t* panel = panels;");
+    out_.open("for (idx left = first_column; left < end_column; left += TILE_COLUMNS, panel += panel_size)");
+    out_.line("const rhs_t* ahead = panel;");
+    if (prepacked_) {
+      out_.line(
+          "if (row_tile < PREFETCH_PARTS) ahead += BLOCK_PANELS * panel_size + row_tile * panel_size / "
+          "PREFETCH_PARTS;");
+    }
+    out_.line("tile_t tile;");
+    const std::string step = index_text(*stride_in(product_.lhs.offset, product_.depth.var));
+    const std::vector<int64_t> heights = tile_heights();
+    for (size_t i = 0; i < heights.size(); ++i) {
+      out_.line("{}{}multiply_rows({}, starts, taps, depth, {}, panel, (const char*)ahead, tile);",
+                i > 0 ? "else " : "", i + 1 < heights.size() ? fmt::format("if (height > {}) ", heights[i + 1]) : "",
+                heights[i], step);
+    }
+    const bool whole_tiles = is_multiple_of(product_.column.extent, tile_columns_);
+    out_.line("const idx right = {};", whole_tiles ? "left + TILE_COLUMNS" : "index_min(left + TILE_COLUMNS, columns)");
+    out_.open("for (idx r = 0; r < height; ++r)");
+    out_.line("const idx i{} = first_row + r;", product_.row.var);
+    out_.line("const vf32* sums = tile[r];");
+    VectorPrinter body(out_, kernel_, lanes_);
+    body.open_lanes(product_.column, "left", "right");
+    out_.line("const vf32 product = *sums++;");
+    body.print_steps(kernel_.sweeps[0]);
+    body.close_lanes();
+    out_.close();
+    out_.close();
+  }
+
+  SourceWriter& out_;
+  Kernel& kernel_;
+  const Contraction& product_;
+  int lanes_;
+  bool prepacked_;
+  DType rhs_dtype_ = DType::f32;
+  int64_t tile_rows_ = 0;
+  int64_t tile_vectors_ = 0;
+  int64_t tile_columns_ = 0;
+  int64_t block_panels_ = 0;
+  int64_t table_bytes_ = 0;
+  int64_t scratch_bytes_ = 0;
+  Expr panel_size_;
+  Expr panels_;
+  Expr column_blocks_;
+  Expr row_blocks_;
+};
+
+}  // namespace
+
+KernelCode print_product(SourceWriter& out, Kernel& kernel, VectorUnit unit, Precision precision) {
+  return ProductPrinter(out, kernel, unit, precision).print();
+}
+
+}  // namespace preheat

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cpu/generator.h"
+
+namespace preheat {
+
+struct VectorUnit {
+  int lanes = 0;  // of f32
+  int registers = 0;
+};
+
+// Each continues a source that has the preludes, and returns all but the text.
+KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit unit);
+KernelCode print_product(SourceWriter& out, Kernel& kernel, VectorUnit unit, Precision precision);
+
+// Opens the kernel's function, and names its parameters and dims.
+void open_function(SourceWriter& out, const Kernel& kernel);
+
+}  // namespace preheat

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cuda/generator.h"
+
+namespace preheat {
+
+// Each continues a source that has the preludes, and returns all but the text. Grids use x alone: y and z stop
+// at 65,535.
+KernelCode print_thread_elements(SourceWriter& out, const Kernel& kernel);
+KernelCode print_block_product(SourceWriter& out, Kernel& kernel, Precision precision);
+
+// Opens the kernel's function, and names its dims.
+void open_global_function(SourceWriter& out, const Kernel& kernel, int block_threads);
+
+}  // namespace preheat

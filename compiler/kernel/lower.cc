@@ -1,0 +1,127 @@
+#include "kernel/lower.h"
+
+#include <algorithm>
+
+#include "kernel/body_builder.h"
+#include "kernel/loops.h"
+
+namespace preheat {
+namespace {
+
+using Index = std::vector<Expr>;
+
+// A run of depth shorter than this costs more to set up than to multiply.
+constexpr int64_t kShortDepth = 16;
+
+// A contraction's loops, before each kind is flattened into one.
+struct Nests {
+  std::vector<Loop> batch;
+  std::vector<Loop> row;
+  std::vector<Loop> tap;
+  std::vector<Loop> depth;
+  Loop column;
+  Index result;
+};
+
+Nests lower_matmul(const Graph& graph, const Node& matmul, BodyBuilder& body, Contraction& product) {
+  std::vector<Loop> axes;
+  Nests nests;
+  for (const Expr& extent : matmul.shape) {
+    axes.push_back(body.new_loop(extent));
+    nests.result.push_back(axes.back().index());
+  }
+  nests.column = axes.back();
+  nests.depth = {body.new_loop(graph[matmul.operands[0]].shape.back())};
+  Index left = nests.result;
+  Index right = nests.result;
+  left.back() = right[right.size() - 2] = nests.depth[0].index();
+  product.lhs = body.operand_access(matmul.operands[0], left);
+  product.rhs = body.operand_access(matmul.operands[1], right);
+  // Batches that share the right operand are more rows of one product.
+  for (const Loop& axis : std::span(axes).first(axes.size() - 1)) {
+    (uses_var(product.rhs.offset, axis.var) ? nests.batch : nests.row).push_back(axis);
+  }
+  return nests;
+}
+
+Nests lower_conv(const Graph& graph, const Node& conv, BodyBuilder& body, Contraction& product) {
+  const Shape& image = graph[conv.operands[0]].shape;
+  const Shape& filters = graph[conv.operands[1]].shape;
+  Nests nests{.batch = {body.new_loop(conv.groups)},
+              .row = {body.new_loop(conv.shape[0])},
+              .depth = {body.new_loop(filters[1])},
+              .column = body.new_loop(floor_div(filters[0], conv.groups))};
+  const Expr group = nests.batch[0].index();
+  nests.result = {nests.row[0].index(), group * nests.column.extent + nests.column.index()};
+  Index in_image = {nests.row[0].index(), group * filters[1] + nests.depth[0].index()};
+  Index in_filters = {nests.result[1], nests.depth[0].index()};
+  std::vector<Expr> guards;
+  for (int axis = 2; axis < conv.rank(); ++axis) {
+    const Window& window = conv.windows[axis - 2];
+    nests.result.push_back(nests.row.emplace_back(body.new_loop(conv.shape[axis])).index());
+    in_filters.push_back(nests.tap.emplace_back(body.new_loop(filters[axis])).index());
+    in_image.push_back(nests.result.back() * window.stride + in_filters.back() * window.dilation - window.pad);
+    guards.insert(guards.end(), {in_image.back(), image[axis] - 1 - in_image.back()});
+  }
+  std::erase_if(guards, is_nonnegative);
+  product.lhs = body.operand_access(conv.operands[0], in_image);
+  product.rhs = body.operand_access(conv.operands[1], in_filters);
+  product.lhs.guards = guards;
+
+  const int last_tap = nests.tap.back().var;
+  const bool continues_depth =
+      stride_in(product.lhs.offset, last_tap) == filters[1] &&
+      std::ranges::none_of(guards, [&](const Expr& guard) { return uses_var(guard, last_tap); });
+  if (continues_depth && bounds(filters[1]).high < kShortDepth) {
+    nests.depth.insert(nests.depth.begin(), nests.tap.back());
+    nests.tap.pop_back();
+  }
+  return nests;
+}
+
+void lower_contraction(const Graph& graph, const Node& node, const Node& root, BodyBuilder& body, Kernel& kernel) {
+  Contraction& product = kernel.contraction.emplace(Contraction{.op = node.op});
+  const Nests nests =
+      node.op == Op::conv ? lower_conv(graph, node, body, product) : lower_matmul(graph, node, body, product);
+  // Only reshapes lie between the two, and those keep each element's row-major position.
+  body.store_root(
+      root.shape == node.shape ? nests.result : split_index(flatten_index(nests.result, node.shape), root.shape), {});
+
+  const auto flatten = [&](const std::vector<Loop>& loops) {
+    return flatten_loops(kernel, loops, body.new_loop(1).var);
+  };
+  product.batch = flatten(nests.batch);
+  product.row = flatten(nests.row);
+  product.column = nests.column;
+  product.tap = flatten(nests.tap);
+  product.depth = flatten(nests.depth);
+  kernel.parallel = {product.batch, product.row, product.column};
+}
+
+void lower_elements(const Node& root, const Placement& placement, BodyBuilder& body, Kernel& kernel) {
+  Index index(root.rank());
+  std::vector<Loop> swept;
+  for (const int axis : placement.order) {
+    if (root.shape[axis] == 1) continue;
+    std::vector<Loop>& loops = std::ranges::count(placement.swept_axes, axis) > 0 ? swept : kernel.parallel;
+    index[axis] = loops.emplace_back(body.new_loop(root.shape[axis])).index();
+  }
+  body.store_root(index, std::move(swept));
+  coalesce_loops(kernel);
+}
+
+}  // namespace
+
+Kernel lower(const Graph& graph, const Placements& placements, NodeId root) {
+  Kernel kernel;
+  BodyBuilder body(graph, placements, root, kernel);
+  if (const auto contraction = placements[root].contraction) {
+    lower_contraction(graph, graph[*contraction], graph[root], body, kernel);
+  } else {
+    lower_elements(graph[root], placements[root], body, kernel);
+  }
+  verify_kernel(kernel);
+  return kernel;
+}
+
+}  // namespace preheat

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "compile.h"
+#include "kernel/kernel.h"
+#include "kernel/source_writer.h"
+
+namespace preheat {
+
+// Collects a graph's signature and its kernels' launches into a program that is not planned yet.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(std::shared_ptr<const Graph> graph, const Target& target);
+
+  void add_launch(const Kernel& kernel, KernelCode code);
+  Compilation finish() && { return std::move(result_); }
+
+ private:
+  uint32_t expr_id(const Expr& e);
+  uint32_t atom_id(const Atom& atom);
+  uint32_t operation_id(pb::Expr::Op op, int64_t a, int64_t b = 0);
+
+  void add_port(const Port& port, pb::Buffer::Kind kind, int index, pb::Tensor& tensor);
+  uint32_t add_buffer(pb::Buffer::Kind kind, DType dtype, const Shape& shape);
+  uint32_t buffer_id(const Parameter& parameter);
+  uint32_t weight_id(const Parameter& parameter);
+  uint32_t kernel_id(const Kernel& kernel, KernelCode code);
+
+  std::shared_ptr<const Graph> graph_;
+  Compilation result_;
+  std::map<std::tuple<int, int64_t, int64_t>, uint32_t> operations_;
+  std::map<NodeId, uint32_t> buffers_;
+  std::map<std::tuple<NodeId, DType, std::vector<Expr>>, uint32_t> weights_;
+  std::map<std::string, uint32_t> kernels_;  // by name, which ends in a digest of the source
+};
+
+}  // namespace preheat
