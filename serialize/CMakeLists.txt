@@ -1,2 +1,4 @@
-preheat_component(preheat_serialize SOURCES USES preheat_base)
+preheat_component(preheat_serialize SOURCES exprs.cc format.cc validate.cc USES preheat_base)
 preheat_add_proto(preheat_serialize ${CMAKE_CURRENT_SOURCE_DIR}/program.proto)
+
+add_subdirectory(tensor_files)

@@ -22,7 +22,7 @@ struct Range {
 };
 
 struct Axis {
-  std::string name;  // the dim that sets its size; empty where the size is fixed
+  std::string name;  // the dim that sets its size, or a formula of dims; empty where the size is fixed
   Range range;
 };
 

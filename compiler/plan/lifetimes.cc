@@ -1,0 +1,77 @@
+#include "plan/lifetimes.h"
+
+#include <algorithm>
+
+namespace preheat {
+namespace {
+
+constexpr int kNone = -1;
+
+// For each launch and stream, the first launch on that stream that can start only after it has finished.
+std::vector<std::vector<int>> find_first_followers(const pb::Plan& plan) {
+  using Followers = std::vector<int>;
+  const Followers nobody(plan.streams(), plan.launches_size());
+  const auto include = [](Followers& followers, const Followers& more) {
+    for (size_t s = 0; s < more.size(); ++s) followers[s] = std::min(followers[s], more[s]);
+  };
+  std::vector<Followers> of_launch(plan.launches_size());
+  std::vector<Followers> of_stream(plan.streams(), nobody);
+  std::vector<Followers> of_event(plan.events(), nobody);
+  for (int i = plan.launches_size(); i-- > 0;) {
+    const pb::Launch& launch = plan.launches(i);
+    Followers& followers = of_stream[launch.stream()];
+    if (launch.has_record_event()) {
+      include(followers, of_event[launch.record_event()]);
+      of_event[launch.record_event()] = nobody;
+    }
+    of_launch[i] = followers;
+    followers[launch.stream()] = i;
+    for (const uint32_t event : launch.wait_events()) include(of_event[event], followers);
+  }
+  return of_launch;
+}
+
+}  // namespace
+
+std::vector<Lifetime> find_lifetimes(const pb::Program& program) {
+  const pb::Plan& plan = program.plan();
+  const std::vector<std::vector<int>> followers = find_first_followers(plan);
+  std::vector<Lifetime> lifetimes;
+  std::vector<int> lifetime_of(plan.buffers_size(), kNone);
+  for (int i = 0; i < plan.launches_size(); ++i) {
+    const pb::Launch& launch = plan.launches(i);
+    for (const uint32_t index : launch.buffers()) {
+      const pb::Buffer& buffer = plan.buffers(static_cast<int>(index));
+      if (buffer.kind() != pb::Buffer::ARENA || buffer.max_bytes() == 0) continue;
+      if (lifetime_of[index] == kNone) {
+        lifetime_of[index] = static_cast<int>(lifetimes.size());
+        lifetimes.push_back({.buffer = static_cast<int>(index),
+                             .bytes = buffer.max_bytes(),
+                             .stream = static_cast<int>(launch.stream()),
+                             .written = i,
+                             .free_from = followers[i]});
+      }
+      Lifetime& lifetime = lifetimes[lifetime_of[index]];
+      lifetime.last_used = i;
+      for (size_t s = 0; s < plan.streams(); ++s) {
+        lifetime.free_from[s] = std::max(lifetime.free_from[s], followers[i][s]);
+      }
+    }
+  }
+  return lifetimes;
+}
+
+uint64_t peak_bytes(const std::vector<Lifetime>& lifetimes) {
+  std::vector<std::pair<int, int64_t>> changes;
+  for (const Lifetime& lifetime : lifetimes) {
+    changes.emplace_back(lifetime.written, lifetime.bytes);
+    changes.emplace_back(lifetime.last_used + 1, -static_cast<int64_t>(lifetime.bytes));
+  }
+  std::ranges::sort(changes);  // at one time, releases come first
+  int64_t live = 0;
+  int64_t peak = 0;
+  for (const auto& [time, change] : changes) peak = std::max(peak, live += change);
+  return peak;
+}
+
+}  // namespace preheat

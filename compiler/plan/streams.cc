@@ -1,0 +1,171 @@
+// Stream assignment: list scheduling, then the events that the schedule needs.
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "plan/plan.h"
+#include "serialize/format.h"
+
+namespace preheat {
+namespace {
+
+// A rough data-centre GPU, in nanoseconds. Only the proportions matter.
+constexpr uint64_t kLaunchTime = 2500;
+constexpr uint64_t kEventTime = 1000;
+constexpr uint64_t kFlopsPerNanosecond = 30'000;
+constexpr uint64_t kBytesPerNanosecond = 1500;
+constexpr uint64_t kLongestTime = uint64_t{1} << 36;  // keeps sums from overflowing
+
+constexpr int kNone = -1;
+
+struct Task {
+  std::vector<int> producers;  // the launches that write what it reads, each once
+  std::vector<int> consumers;
+  uint64_t time = 0;
+  uint64_t time_to_end = 0;  // along the longest path from its start
+  int stream = kNone;
+  uint64_t start = 0;
+
+  uint64_t finish() const { return start + time; }
+};
+
+std::vector<Task> find_tasks(const pb::Program& program) {
+  const pb::Plan& plan = program.plan();
+  std::vector<Task> tasks(plan.launches_size());
+  std::vector<int> writers(plan.buffers_size(), kNone);
+  for (int i = 0; i < plan.launches_size(); ++i) {
+    const pb::Launch& launch = plan.launches(i);
+    const pb::Kernel& kernel = program.kernels(static_cast<int>(launch.kernel()));
+    for (int p = 0; p < launch.buffers_size(); ++p) {
+      int& writer = writers[launch.buffers(p)];
+      if (kernel.parameters(p).written()) writer = i;
+      if (writer == kNone || writer == i) continue;
+      std::vector<int>& consumers = tasks[writer].consumers;
+      if (!consumers.empty() && consumers.back() == i) continue;
+      consumers.push_back(i);
+      tasks[i].producers.push_back(writer);
+    }
+    const uint64_t work = std::max(launch.flops() / kFlopsPerNanosecond, launch.bytes() / kBytesPerNanosecond);
+    tasks[i].time = kLaunchTime + std::min(work, kLongestTime);
+  }
+  for (size_t i = tasks.size(); i-- > 0;) {
+    Task& task = tasks[i];
+    for (const int next : task.consumers) task.time_to_end = std::max(task.time_to_end, tasks[next].time_to_end);
+    task.time_to_end += task.time;
+  }
+  return tasks;
+}
+
+template <typename Key>
+std::vector<int> order_by(const std::vector<Task>& tasks, Key key) {
+  std::vector<int> order(tasks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int i) { return key(tasks[i]); });
+  return order;
+}
+
+class Scheduler {
+ public:
+  Scheduler(std::vector<Task>& tasks, int streams) : tasks_(tasks), last_on_stream_(streams, kNone) {}
+
+  // A producer is further from the end than its consumers, so the critical path first is also a valid order.
+  void run() {
+    for (const int i : order_by(tasks_, [](const Task& task) { return ~task.time_to_end; })) {
+      if (tasks_[i].stream != kNone) continue;
+      const int stream = best_stream(tasks_[i]);
+      for (int link = i; link != kNone; link = next_in_chain(link)) {
+        tasks_[link].start = start_on(tasks_[link], stream);
+        tasks_[link].stream = stream;
+        last_on_stream_[stream] = link;
+      }
+    }
+  }
+
+ private:
+  int next_in_chain(int i) const {
+    const std::vector<int>& consumers = tasks_[i].consumers;
+    return consumers.size() == 1 && tasks_[consumers[0]].producers.size() == 1 ? consumers[0] : kNone;
+  }
+
+  uint64_t start_on(const Task& task, int stream) const {
+    uint64_t start = last_on_stream_[stream] == kNone ? 0 : tasks_[last_on_stream_[stream]].finish();
+    for (const int i : task.producers) {
+      start = std::max(start, tasks_[i].finish() + (tasks_[i].stream == stream ? 0 : kEventTime));
+    }
+    return start;
+  }
+
+  // The earliest start; then a stream that holds a producer, which saves an event; then the lowest number.
+  int best_stream(const Task& task) const {
+    const auto rank = [&](int stream) {
+      const auto is_here = [&](int i) { return tasks_[i].stream == stream; };
+      return std::pair(start_on(task, stream), std::ranges::none_of(task.producers, is_here));
+    };
+    int best = 0;
+    for (int stream = 1; stream < std::ssize(last_on_stream_); ++stream) {
+      if (rank(stream) < rank(best)) best = stream;
+    }
+    return best;
+  }
+
+  std::vector<Task>& tasks_;
+  std::vector<int> last_on_stream_;
+};
+
+void reorder(pb::Plan& plan, const std::vector<int>& order) {
+  google::protobuf::RepeatedPtrField<pb::Launch> launches;
+  for (const int i : order) launches.Add(std::move(*plan.mutable_launches(i)));
+  plan.mutable_launches()->Swap(&launches);
+}
+
+void add_events(pb::Program& program) {
+  std::vector<Task> tasks = find_tasks(program);
+  pb::Plan& plan = *program.mutable_plan();
+  // clocks[i][s] is the last launch of stream s that is known to have finished once launch i has.
+  using Clock = std::vector<int>;
+  std::vector<Clock> clocks;
+  std::vector<Clock> stream_clocks(plan.streams(), Clock(plan.streams(), kNone));
+  for (int i = 0; i < plan.launches_size(); ++i) {
+    pb::Launch& launch = *plan.mutable_launches(i);
+    Clock& clock = stream_clocks[launch.stream()];
+    // Latest first: waiting for a later launch may imply an earlier one, and never the reverse.
+    std::ranges::sort(tasks[i].producers, std::greater());
+    for (const int index : tasks[i].producers) {
+      pb::Launch& producer = *plan.mutable_launches(index);
+      if (clock[producer.stream()] >= index) continue;
+      if (!producer.has_record_event()) {
+        producer.set_record_event(plan.events());
+        plan.set_events(plan.events() + 1);
+      }
+      launch.add_wait_events(producer.record_event());
+      for (size_t s = 0; s < clock.size(); ++s) clock[s] = std::max(clock[s], clocks[index][s]);
+    }
+    clock[launch.stream()] = i;
+    clocks.push_back(clock);
+  }
+}
+
+}  // namespace
+
+void assign_streams(pb::Program& program, int most_streams) {
+  pb::Plan& plan = *program.mutable_plan();
+  plan.set_streams(1);
+  plan.set_events(0);
+  for (pb::Launch& launch : *plan.mutable_launches()) {
+    launch.set_stream(0);
+    launch.clear_wait_events();
+    launch.clear_record_event();
+  }
+  if (most_streams <= 1) return;
+
+  std::vector<Task> tasks = find_tasks(program);
+  Scheduler(tasks, std::min<int>(most_streams, kMostStreams)).run();
+  for (int i = 0; i < plan.launches_size(); ++i) {
+    plan.mutable_launches(i)->set_stream(tasks[i].stream);
+    plan.set_streams(std::max<uint32_t>(plan.streams(), tasks[i].stream + 1));
+  }
+  reorder(plan, order_by(tasks, [](const Task& task) { return task.start; }));
+  add_events(program);
+}
+
+}  // namespace preheat

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace preheat {
+
+// Page-aligned memory that costs nothing until it is touched, so that a program built for large dims runs small ones
+// in little memory.
+class WorkingMemory {
+ public:
+  explicit WorkingMemory(uint64_t bytes);
+  WorkingMemory(const WorkingMemory&) = delete;
+  ~WorkingMemory();
+
+  std::byte* data() const { return data_; }
+
+ private:
+  void* mapping_ = nullptr;
+  size_t mapped_bytes_ = 0;
+  std::byte* data_ = nullptr;
+};
+
+}  // namespace preheat

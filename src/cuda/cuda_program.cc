@@ -1,0 +1,102 @@
+#include "cuda/cuda_program.h"
+
+#include <future>
+#include <thread>
+
+#include "base/error.h"
+#include "base/target.h"
+#include "cuda/cuda_executor.h"
+#include "cuda/gpu.h"
+#include "cuda/weights.h"
+#include "serialize/module.h"
+
+namespace preheat {
+namespace {
+
+// A kernel must ask for more than this.
+constexpr uint64_t kDefaultSharedBytes = 48 << 10;
+
+uint64_t shared_bytes_of(const pb::Kernel& kernel) {
+  return uint64_t{kernel.static_shared_bytes()} + kernel.dynamic_shared_bytes();
+}
+
+// A cubin for sm_80 loads on sm_86, which has less shared memory, and would fail only at its launch.
+void require_shared_memory(const pb::Program& program, const Gpu& gpu) {
+  for (const pb::Kernel& kernel : program.kernels()) {
+    if (shared_bytes_of(kernel) <= gpu.shared_bytes_limit) continue;
+    fail(ErrorKind::failed,
+         "kernel {} needs {} bytes of shared memory, and the GPU ({}) has {}; build with --target cuda:sm_{}",
+         quote(kernel.name()), shared_bytes_of(kernel), gpu.name, gpu.shared_bytes_limit, gpu.sm);
+  }
+}
+
+class CudaProgram : public LoadedProgram {
+ public:
+  CudaProgram(const pb::Program& program, const Driver& driver, const Gpu& gpu)
+      : program_(program), context_(driver, gpu.device) {}
+
+  void load(const ProgramImage& image, bool use_cubins, Phases& phases) {
+    auto upload = std::async(std::launch::async, [&] { return upload_weights(context_, image.weight_packs); });
+    const GpuContext::Scope scope(context_);
+    for (const pb::Kernel& kernel : program_.kernels()) {
+      const CudaModule module = module_of(kernel, image.code.view);
+      functions_.push_back(load_kernel(kernel, use_cubins ? module.cubin : module.ptx));
+    }
+    phases.end("code");
+    weights_ = upload.get();
+    phases.end("weights");
+  }
+
+  std::unique_ptr<Executor> make_executor(const ContextOptions& options) const override {
+    return make_cuda_executor({program_, context_, functions_, weights_.packs}, options.use_graph);
+  }
+
+ private:
+  CUfunction load_kernel(const pb::Kernel& kernel, std::string_view code) {
+    const Driver& driver = context_.driver();
+    const std::string action = "load kernel " + quote(kernel.name());
+    CUmodule module = nullptr;
+    driver.check(driver.cuModuleLoadData(&module, code.data()), action);
+    Owned<CUmodule> owned(context_, module, driver.cuModuleUnload);
+    modules_.push_back(std::move(owned));
+    // Modules load lazily, and this is what makes them load now and not in the first run.
+    CUfunction function = nullptr;
+    driver.check(driver.cuModuleGetFunction(&function, module, kernel.name().c_str()), action);
+    if (shared_bytes_of(kernel) > kDefaultSharedBytes) {
+      driver.check(driver.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                             static_cast<int>(kernel.dynamic_shared_bytes())),
+                   action);
+    }
+    return function;
+  }
+
+  const pb::Program& program_;
+  const GpuContext context_;
+  std::vector<Owned<CUmodule>> modules_;
+  std::vector<CUfunction> functions_;
+  DeviceWeights weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<LoadedProgram> load_on_cuda(const ProgramImage& image, int ordinal, Phases& phases) {
+  // Starting the driver and creating a context take long enough to read the weights meanwhile.
+  const std::jthread reader(prefault, std::span(image.weight_packs));
+
+  const std::optional<Driver> driver = open_driver();
+  const std::optional<Gpu> gpu = driver ? find_gpu(*driver, ordinal) : std::nullopt;
+  if (!gpu) {
+    fail(ErrorKind::failed,
+         "the program is built for {}, and this machine has no NVIDIA GPU with a driver; use --target cpu",
+         image.program.target());
+  }
+  const int sm = parse_target(image.program.target()).sm;
+  require_runnable(*gpu, sm, static_cast<int>(image.program.min_driver_version()));
+  require_shared_memory(image.program, *gpu);
+  auto program = std::make_unique<CudaProgram>(image.program, *driver, *gpu);
+  phases.end("gpu_context");
+  program->load(image, cubin_runs_on(sm, gpu->sm), phases);
+  return program;
+}
+
+}  // namespace preheat

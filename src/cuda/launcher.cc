@@ -1,0 +1,214 @@
+#include "cuda/launcher.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace preheat {
+namespace {
+
+constexpr std::array<int64_t, 3> kGridLimits = {INT32_MAX, 65535, 65535};
+
+class GraphLauncher : public Launcher {
+ public:
+  GraphLauncher(const GpuContext& context, const pb::Plan& plan, std::vector<KernelCall> calls, CUstream stream,
+                std::span<const int64_t> values)
+      : driver_(context.driver()), calls_(std::move(calls)), stream_(stream) {
+    CUgraph graph = nullptr;
+    driver_.check(driver_.cuGraphCreate(&graph, 0), "create a graph");
+    graph_ = {context, graph, driver_.cuGraphDestroy};
+    add_nodes(plan, values);
+    CUgraphExec executable = nullptr;
+    driver_.check(driver_.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate the graph");
+    executable_ = {context, executable, driver_.cuGraphExecDestroy};
+    driver_.check(driver_.cuGraphUpload(executable, stream), "upload the graph");
+  }
+
+  void bind(std::span<const int64_t> values) override {
+    for (size_t i = 0; i < calls_.size(); ++i) update(nodes_[i], calls_[i], values);
+  }
+
+  void launch() override { driver_.check(driver_.cuGraphLaunch(executable_.get(), stream_), "launch the graph"); }
+
+ private:
+  struct Node {
+    CUgraphNode handle = nullptr;
+    bool enabled = true;
+    bool stale = false;  // it has other arguments than its call
+  };
+
+  void add_nodes(const pb::Plan& plan, std::span<const int64_t> values) {
+    std::vector<CUgraphNode> last_on_stream(plan.streams());
+    std::vector<CUgraphNode> recorders(plan.events());
+    for (KernelCall& call : calls_) {
+      const pb::Launch& launch = call.launch();
+      std::vector<CUgraphNode> before;
+      const auto follow = [&](CUgraphNode node) {
+        if (node != nullptr && std::ranges::find(before, node) == before.end()) before.push_back(node);
+      };
+      follow(last_on_stream[launch.stream()]);
+      for (const uint32_t event : launch.wait_events()) follow(recorders[event]);
+
+      call.bind(values);
+      const CUDA_KERNEL_NODE_PARAMS parameters = call.parameters();
+      CUgraphNode& node = nodes_.emplace_back().handle;
+      driver_.check(driver_.cuGraphAddKernelNode(&node, graph_.get(), before.data(), before.size(), &parameters),
+                    "add a kernel to the graph");
+      last_on_stream[launch.stream()] = node;
+      if (launch.has_record_event()) recorders[launch.record_event()] = node;
+    }
+  }
+
+  // A disabled node still orders its neighbours.
+  void update(Node& node, KernelCall& call, std::span<const int64_t> values) {
+    node.stale |= call.bind(values);
+    call.require_grid_limits();
+    const bool wanted = !call.is_empty();
+    if (wanted != node.enabled) {
+      driver_.check(driver_.cuGraphNodeSetEnabled(executable_.get(), node.handle, wanted ? 1 : 0), "update the graph");
+      node.enabled = wanted;
+    }
+    if (wanted && node.stale) {
+      const CUDA_KERNEL_NODE_PARAMS parameters = call.parameters();
+      driver_.check(driver_.cuGraphExecKernelNodeSetParams(executable_.get(), node.handle, &parameters),
+                    "update the graph");
+      node.stale = false;
+    }
+  }
+
+  const Driver& driver_;
+  std::vector<KernelCall> calls_;
+  const CUstream stream_;
+  std::vector<Node> nodes_;
+  Owned<CUgraph> graph_;  // updates name its nodes, so it stays alive
+  Owned<CUgraphExec> executable_;
+};
+
+// The plan's stream 0 is the caller's. The others fork from it and join it again.
+class StreamLauncher : public Launcher {
+ public:
+  StreamLauncher(const GpuContext& context, const pb::Plan& plan, std::vector<KernelCall> calls, CUstream stream)
+      : driver_(context.driver()), calls_(std::move(calls)), main_(stream), forked_(context.make_event()) {
+    for (uint32_t i = 1; i < plan.streams(); ++i) sides_.push_back({context.make_stream(), context.make_event()});
+    for (uint32_t i = 0; i < plan.events(); ++i) events_.push_back(context.make_event());
+  }
+
+  void bind(std::span<const int64_t> values) override {
+    for (KernelCall& call : calls_) {
+      call.bind(values);
+      call.require_grid_limits();
+    }
+  }
+
+  void launch() override {
+    if (!sides_.empty()) record(forked_, main_);
+    for (const Side& side : sides_) wait(side.stream.get(), forked_);
+    try {
+      for (KernelCall& call : calls_) issue(call);
+    } catch (const Error&) {
+      join();  // so that waiting for the caller's stream waits for what was issued
+      throw;
+    }
+    join();
+  }
+
+ private:
+  struct Side {
+    Owned<CUstream> stream;
+    Owned<CUevent> finished;
+  };
+
+  void issue(KernelCall& call) {
+    const pb::Launch& launch = call.launch();
+    const CUstream stream = launch.stream() == 0 ? main_ : sides_[launch.stream() - 1].stream.get();
+    for (const uint32_t event : launch.wait_events()) wait(stream, events_[event]);
+    if (!call.is_empty()) {
+      const CUDA_KERNEL_NODE_PARAMS p = call.parameters();
+      driver_.check(driver_.cuLaunchKernel(p.func, p.gridDimX, p.gridDimY, p.gridDimZ, p.blockDimX, p.blockDimY,
+                                           p.blockDimZ, p.sharedMemBytes, stream, p.kernelParams, nullptr),
+                    "launch a kernel");
+    }
+    if (launch.has_record_event()) record(events_[launch.record_event()], stream);
+  }
+
+  void join() {
+    for (const Side& side : sides_) {
+      record(side.finished, side.stream.get());
+      wait(main_, side.finished);
+    }
+  }
+
+  void record(const Owned<CUevent>& event, CUstream stream) {
+    driver_.check(driver_.cuEventRecord(event.get(), stream), "record an event");
+  }
+
+  void wait(CUstream stream, const Owned<CUevent>& event) {
+    driver_.check(driver_.cuStreamWaitEvent(stream, event.get(), 0), "wait for an event");
+  }
+
+  const Driver& driver_;
+  std::vector<KernelCall> calls_;
+  const CUstream main_;
+  const Owned<CUevent> forked_;
+  std::vector<Side> sides_;
+  std::vector<Owned<CUevent>> events_;
+};
+
+}  // namespace
+
+KernelCall::KernelCall(const pb::Program& program, const pb::Launch& launch, CUfunction function,
+                       std::span<const CUdeviceptr> addresses)
+    : kernel_(program.kernels(static_cast<int>(launch.kernel()))), launch_(launch), function_(function) {
+  for (const uint32_t buffer : launch.buffers()) arguments_.push_back(addresses[buffer]);
+  arguments_.resize(arguments_.size() + launch.scalar_exprs_size());
+  for (uint64_t& argument : arguments_) argument_pointers_.push_back(&argument);
+}
+
+bool KernelCall::bind(std::span<const int64_t> values) {
+  bool changed = false;
+  const auto set = [&](auto& target, uint32_t expr) {
+    changed |= static_cast<int64_t>(target) != values[expr];
+    target = values[expr];
+  };
+  for (int i = 0; i < launch_.scalar_exprs_size(); ++i) {
+    set(arguments_[launch_.buffers_size() + i], launch_.scalar_exprs(i));
+  }
+  for (int axis = 0; axis < 3; ++axis) set(grid_[axis], launch_.grid_exprs(axis));
+  return changed;
+}
+
+bool KernelCall::is_empty() const { return std::ranges::min(grid_) <= 0; }
+
+void KernelCall::require_grid_limits() const {
+  if (is_empty() || std::ranges::equal(grid_, kGridLimits, std::less_equal())) return;
+  fail(ErrorKind::invalid, "kernel {} needs a grid of {}x{}x{} blocks, which is past CUDA's limit; use smaller inputs",
+       quote(kernel_.name()), grid_[0], grid_[1], grid_[2]);
+}
+
+CUDA_KERNEL_NODE_PARAMS KernelCall::parameters() {
+  const auto blocks = [&](int axis) {
+    return static_cast<unsigned>(std::clamp<int64_t>(grid_[axis], 1, kGridLimits[axis]));
+  };
+  return {.func = function_,
+          .gridDimX = blocks(0),
+          .gridDimY = blocks(1),
+          .gridDimZ = blocks(2),
+          .blockDimX = kernel_.block_threads(),
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = kernel_.dynamic_shared_bytes(),
+          .kernelParams = argument_pointers_.data()};
+}
+
+std::unique_ptr<Launcher> make_graph_launcher(const GpuContext& context, const pb::Plan& plan,
+                                              std::vector<KernelCall> calls, CUstream stream,
+                                              std::span<const int64_t> values) {
+  return std::make_unique<GraphLauncher>(context, plan, std::move(calls), stream, values);
+}
+
+std::unique_ptr<Launcher> make_stream_launcher(const GpuContext& context, const pb::Plan& plan,
+                                               std::vector<KernelCall> calls, CUstream stream) {
+  return std::make_unique<StreamLauncher>(context, plan, std::move(calls), stream);
+}
+
+}  // namespace preheat

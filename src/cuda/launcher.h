@@ -1,0 +1,59 @@
+// The two ways to issue a plan's kernels: as one CUDA graph, or one by one on the plan's streams.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "cuda/gpu_context.h"
+#include "program.pb.h"
+
+namespace preheat {
+
+// One launch of the plan with its arguments.
+class KernelCall {
+ public:
+  // `addresses` are those of the plan's buffers.
+  KernelCall(const pb::Program& program, const pb::Launch& launch, CUfunction function,
+             std::span<const CUdeviceptr> addresses);
+  KernelCall(KernelCall&&) = default;
+
+  // Takes the scalars and the grid from the values of the program's expressions, and tells whether any changed.
+  bool bind(std::span<const int64_t> values);
+
+  const pb::Launch& launch() const { return launch_; }
+  bool is_empty() const;
+  void require_grid_limits() const;
+  // The grid is brought within CUDA's limits, which an empty one is not.
+  CUDA_KERNEL_NODE_PARAMS parameters();
+
+ private:
+  const pb::Kernel& kernel_;
+  const pb::Launch& launch_;
+  CUfunction function_;
+  std::array<int64_t, 3> grid_{};
+  std::vector<uint64_t> arguments_;
+  std::vector<void*> argument_pointers_;
+};
+
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  // Sets the sizes for the launches that follow.
+  virtual void bind(std::span<const int64_t> values) = 0;
+  // The kernels start after what is already on the stream, and what is put on it later starts after them.
+  virtual void launch() = 0;
+};
+
+// The graph is made at once, for `values`. Later sizes update it in place.
+std::unique_ptr<Launcher> make_graph_launcher(const GpuContext& context, const pb::Plan& plan,
+                                              std::vector<KernelCall> calls, CUstream stream,
+                                              std::span<const int64_t> values);
+
+std::unique_ptr<Launcher> make_stream_launcher(const GpuContext& context, const pb::Plan& plan,
+                                               std::vector<KernelCall> calls, CUstream stream);
+
+}  // namespace preheat

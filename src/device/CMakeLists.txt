@@ -1,0 +1,1 @@
+preheat_component(preheat_device SOURCES layout.cc USES preheat_serialize)

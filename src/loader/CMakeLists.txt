@@ -1,0 +1,3 @@
+preheat_component(preheat_loader
+  SOURCES binder.cc model.cc signature.cc
+  USES preheat_cpu_device preheat_cuda_device)

@@ -1,0 +1,191 @@
+#include "loader/binder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/tensor_bytes.h"
+#include "serialize/exprs.h"
+
+namespace preheat {
+namespace {
+
+[[noreturn]] void fail_to_fit(const std::string& name) {
+  fail(ErrorKind::corrupt, "the program is damaged: {} does not fit in its buffer; build the model again", quote(name));
+}
+
+}  // namespace
+
+Binder::Binder(const pb::Program& program)
+    : program_(program),
+      layout_(program, 1),
+      given_(program.inputs_size()),
+      sources_(program.dims_size()),
+      values_(program.exprs_size()),
+      inputs_(program.inputs_size()),
+      output_bytes_(program.outputs_size()) {
+  for (int i = 0; i < program.inputs_size(); ++i) input_by_name_[program.inputs(i).name()] = i;
+  for (const pb::Dim& dim : program.dims()) dims_.push_back(dim.min());  // one with a single value may be no axis
+  for (const pb::Tensor& output : program.outputs()) shape_.reserve(output.shape_exprs_size());
+}
+
+Call Binder::bind(std::span<const TensorView> given) {
+  match_names(given);
+  std::ranges::fill(sources_, Source{});
+  for (int i = 0; i < program_.inputs_size(); ++i) {
+    check_type(i);
+    check_axes(i, /*fixed=*/true);
+    read_dims(i);
+  }
+  evaluate_exprs(program_, dims_, values_);
+  for (int i = 0; i < program_.inputs_size(); ++i) check_axes(i, /*fixed=*/false);
+  check_requirements();
+  for (int i = 0; i < program_.inputs_size(); ++i) measure_input(i);
+  for (int i = 0; i < program_.outputs_size(); ++i) measure_output(i);
+  return {values_, inputs_, output_bytes_};
+}
+
+void Binder::shape_outputs(std::span<TensorView> outputs) const {
+  for (int i = 0; i < program_.outputs_size(); ++i) {
+    std::ranges::transform(program_.outputs(i).shape_exprs(), outputs[i].shape.begin(),
+                           [&](uint32_t expr) { return values_[expr]; });
+  }
+}
+
+void Binder::match_names(std::span<const TensorView> given) {
+  std::ranges::fill(given_, nullptr);
+  for (const TensorView& tensor : given) {
+    const auto found = input_by_name_.find(tensor.name);
+    if (found == input_by_name_.end()) {
+      fail(ErrorKind::invalid, "the model has no input {}; it takes {}", quote(tensor.name), input_names());
+    }
+    if (given_[found->second] != nullptr) {
+      fail(ErrorKind::invalid, "input {} is given twice; give it once", quote(tensor.name));
+    }
+    given_[found->second] = &tensor;
+  }
+  if (given.size() == given_.size()) return;
+  std::string missing;
+  for (int i = 0; i < program_.inputs_size(); ++i) {
+    if (given_[i] != nullptr) continue;
+    missing += fmt::format("{}input {} is missing; give it as {} {}", missing.empty() ? "" : "\n",
+                           quote(program_.inputs(i).name()), name_of(static_cast<DType>(program_.inputs(i).dtype())),
+                           expected_shape(i));
+  }
+  throw Error(ErrorKind::invalid, missing);
+}
+
+void Binder::check_type(int input) const {
+  const pb::Tensor& expected = program_.inputs(input);
+  const TensorView& tensor = *given_[input];
+  const auto dtype = static_cast<DType>(expected.dtype());
+  if (tensor.dtype != dtype) {
+    fail(ErrorKind::invalid, "input {0} is {1}, and the model expects {2}; convert it to {2}", quote(tensor.name),
+         name_of(tensor.dtype), name_of(dtype));
+  }
+  if (std::ssize(tensor.shape) != expected.shape_exprs_size()) {
+    fail(ErrorKind::invalid, "input {} has shape {}, and the model expects {}; reshape it from rank {} to rank {}",
+         quote(tensor.name), given_shape(input), expected_shape(input), tensor.shape.size(),
+         expected.shape_exprs_size());
+  }
+}
+
+void Binder::read_dims(int input) {
+  const TensorView& tensor = *given_[input];
+  for (int axis = 0; axis < std::ssize(tensor.shape); ++axis) {
+    const pb::Expr& e = program_.exprs(static_cast<int>(program_.inputs(input).shape_exprs(axis)));
+    if (e.op() != pb::Expr::DIM) continue;
+    const pb::Dim& dim = program_.dims(static_cast<int>(e.a()));
+    const int64_t size = tensor.shape[axis];
+    if (size < 0)
+      fail(ErrorKind::invalid, "input {} has a negative size in {}", quote(tensor.name), given_shape(input));
+    const Source source = sources_[e.a()];
+    if (source.input >= 0 && size != dims_[e.a()]) {
+      fail(ErrorKind::invalid, "dim {} is {} in axis {} of input {} and {} in axis {} of input {}; make them equal",
+           quote(dim.name()), dims_[e.a()], source.axis, quote(given_[source.input]->name), size, axis,
+           quote(tensor.name));
+    }
+    if (size < dim.min() || size > dim.max()) {
+      fail(ErrorKind::invalid,
+           "input {0} has shape {1}, so {2} is {3}, and the program accepts {4}..{5}; build it with --dim {2}={6}..{7}",
+           quote(tensor.name), given_shape(input), printable(dim.name()), size, dim.min(), dim.max(),
+           std::min(size, dim.min()), std::max(size, dim.max()));
+    }
+    dims_[e.a()] = size;
+    if (source.input < 0) sources_[e.a()] = {input, axis};
+  }
+}
+
+// Fixed axes are checked before any dim is read, so that a transposed input is not reported as a dim out of range.
+void Binder::check_axes(int input, bool fixed) const {
+  const TensorView& tensor = *given_[input];
+  for (int axis = 0; axis < std::ssize(tensor.shape); ++axis) {
+    const uint32_t index = program_.inputs(input).shape_exprs(axis);
+    const pb::Expr& e = program_.exprs(static_cast<int>(index));
+    if (fixed != (e.op() == pb::Expr::CONSTANT)) continue;
+    const int64_t size = fixed ? e.a() : values_[index];
+    if (tensor.shape[axis] == size) continue;
+    fail(ErrorKind::invalid, "input {} has shape {}, and the program expects {}; give axis {} size {}{}",
+         quote(tensor.name), given_shape(input), expected_shape(input), axis, size, fixed ? "" : with_dims());
+  }
+}
+
+void Binder::check_requirements() const {
+  for (const pb::Check& check : program_.checks()) {
+    if (values_[check.value_expr()] >= 0) continue;
+    fail(ErrorKind::invalid, "the model cannot run{}: {}; use inputs of other sizes", with_dims(),
+         printable(check.message()));
+  }
+}
+
+void Binder::measure_input(int input) {
+  const TensorView& tensor = *given_[input];
+  const std::optional<uint64_t> bytes = tensor_bytes(tensor.dtype, tensor.shape);
+  if (!bytes) fail(ErrorKind::invalid, "input {} has the impossible shape {}", quote(tensor.name), given_shape(input));
+  if (*bytes > 0 && tensor.data == nullptr) fail(ErrorKind::invalid, "input {} has no data", quote(tensor.name));
+  const uint64_t capacity = layout_.input(input).capacity;
+  if (capacity > 0 && *bytes > capacity) fail_to_fit(tensor.name);
+  inputs_[input] = {static_cast<const char*>(tensor.data), std::min(*bytes, capacity)};
+}
+
+void Binder::measure_output(int output) {
+  const pb::Tensor& tensor = program_.outputs(output);
+  shape_.clear();
+  for (const uint32_t expr : tensor.shape_exprs()) shape_.push_back(values_[expr]);
+  const std::optional<uint64_t> bytes = tensor_bytes(static_cast<DType>(tensor.dtype()), shape_);
+  if (!bytes) {
+    fail(ErrorKind::invalid, "the model cannot run{}: output {} would have an impossible shape; use other sizes",
+         with_dims(), quote(tensor.name()));
+  }
+  if (*bytes > layout_.output(output).capacity) fail_to_fit(tensor.name());
+  output_bytes_[output] = *bytes;
+}
+
+std::string Binder::input_names() const {
+  std::string names;
+  for (const pb::Tensor& input : program_.inputs()) names += (names.empty() ? "" : ", ") + quote(input.name());
+  return names.empty() ? "none" : names;
+}
+
+std::string Binder::expected_shape(int input) const {
+  std::string text;
+  for (const uint32_t expr : program_.inputs(input).shape_exprs()) {
+    text += (text.empty() ? "" : ", ") + printable(expr_text(program_, expr));
+  }
+  return "[" + text + "]";
+}
+
+std::string Binder::given_shape(int input) const {
+  std::string text;
+  for (const int64_t size : given_[input]->shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
+std::string Binder::with_dims() const {
+  std::string text;
+  for (int i = 0; i < program_.dims_size(); ++i) {
+    text += fmt::format("{} {}={}", text.empty() ? " with" : ",", printable(program_.dims(i).name()), dims_[i]);
+  }
+  return text;
+}
+
+}  // namespace preheat
