@@ -1,3 +1,6 @@
 add_subdirectory(base)
 add_subdirectory(compiler/toolchain)
 add_subdirectory(compiler/onnx)
+add_subdirectory(support)
+add_subdirectory(compiler/graph)
+add_subdirectory(compiler/kernels)
