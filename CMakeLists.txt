@@ -23,6 +23,8 @@ add_subdirectory(compiler/cpu)
 add_subdirectory(compiler/cuda)
 add_subdirectory(compiler)
 
+add_subdirectory(tests/gpusim)
+
 if(PREHEAT_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
