@@ -9,6 +9,8 @@
 
 namespace gpusim {
 
+using Row = float __attribute__((vector_size(8 * sizeof(float))));
+
 void Warp::collective(const Op& op, Mask mask) {
   if (op.action > Action::Barrier && mask != ~Mask{0}) {
     fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, op, std::countr_zero(mask), "a matrix instruction needs all 32 lanes");
@@ -84,11 +86,10 @@ void Warp::mma(const Op& op) {
       }
     }
   };
-  float a[16][kDepth], b[kDepth][8], product[16][8];
+  alignas(Row) float a[16][kDepth], b[kDepth][8], product[16][8];
   gather(a, &op.in[0], 4, [](int lane, int i) { return kHalves ? half_a_cell(lane, i) : tf32_a_cell(lane, i); });
   gather(b, &op.in[4], 2, [](int lane, int i) { return kHalves ? half_b_cell(lane, i) : tf32_b_cell(lane, i); });
 
-  using Row = float __attribute__((vector_size(sizeof b[0]), aligned(4)));
   for (int row = 0; row < 16; ++row) {
     Row sum = {};
 #pragma GCC unroll 16

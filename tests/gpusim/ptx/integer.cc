@@ -86,6 +86,10 @@ Reg sign_blind(Lowering& l, Type type) {
   if (op == "popc") return unary([](U a) { return std::popcount(a); });
   if (op == "clz") return unary([](U a) { return std::countl_zero(a); });
   if (op == "brev") return unary([](U a) { return reverse_bits(a); });
+  if (op == "bfind" && type.kind == Type::Unsigned) {
+    if (l.take("shiftamt")) return unary([](U a) { return a ? std::countl_zero(a) : -1; });
+    return unary([](U a) { return static_cast<int>(std::bit_width(a)) - 1; });
+  }
   if (op == "and") return binary([](U a, U b) { return a & b; });
   if (op == "or") return binary([](U a, U b) { return a | b; });
   if (op == "xor") return binary([](U a, U b) { return a ^ b; });
