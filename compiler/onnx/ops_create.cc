@@ -61,7 +61,9 @@ Tensor range(Call& call) {
   const Tensor delta = call.input(2).reshape({});
   if (is_float(start.dtype())) {
     require(call.reals(delta, "delta")[0] != 0, "its delta must not be 0");
-    const Expr count = max(call.size(ceil((limit - start) / delta).cast(DType::i64), "length"), 0);
+    // In f64, as ONNX Runtime and NumPy divide: in f32 the count could be one fewer.
+    const Tensor steps = (limit - start).cast(DType::f64) / delta.cast(DType::f64);
+    const Expr count = max(call.size(ceil(steps).cast(DType::i64), "length"), 0);
     return start + iota(call.builder(), {count}, Expr::var(0, count), start.dtype()) * delta;
   }
   const Expr first = call.size(start, "start");

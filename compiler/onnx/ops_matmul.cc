@@ -101,7 +101,7 @@ class Einsum {
     require(std::ranges::all_of(term, is_letter), "its equation is malformed");
     if (dots == std::string::npos) return term;
     require(ellipsis_axes < 'A', "its ellipsis stands for too many axes");
-    for (char label = 1; label <= ellipsis_axes; ++label) term.insert(dots, 1, label);
+    for (int label = 1; label <= ellipsis_axes; ++label) term.insert(dots, 1, static_cast<char>(label));
     ellipsis_ = std::max(ellipsis_, ellipsis_axes);
     return term;
   }

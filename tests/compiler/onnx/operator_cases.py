@@ -192,7 +192,7 @@ def sizes(m):
     length = m.Gather(shape, 1)
     m.keep(m.Gather(m.weight(9, 4), m.Range(0, length, 1)), m.Range(length, -4, -3), m.ConstantOfShape(shape))
     m.keep(m.Range(0.5, m.Cast(length, to=TensorProto.FLOAT), 1.5), m.Slice(m.weight(1, 9), [0], seq, [1]))
-    m.keep(m.Constant(value=numpy_helper.from_array(np.float32([[1, 2], [3, 4]]))))
+    m.keep(m.Range(0.0, 0.3, 0.1), m.Constant(value=numpy_helper.from_array(np.float32([[1, 2], [3, 4]]))))
     if m.opset >= 15:
         m.keep(m.Shape(x, start=-2), m.Constant(value_ints=[3, 1]), m.Constant(value_float=2.5))
 
