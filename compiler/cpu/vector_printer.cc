@@ -22,7 +22,7 @@ constexpr Spelling kSpellings[] = {
     {Op::tanh, "vtanh({0})"},
     {Op::add, "{0} + {1}"},
     {Op::sub, "{0} - {1}"},
-    {Op::mul, "{0} * {1}"},
+    {Op::mul, "vmultiply({0}, {1})"},
     {Op::div, "{0} / {1}"},
     {Op::min, "vmin({0}, {1})", "{0} & {1}"},
     {Op::max, "vmax({0}, {1})", "{0} | {1}"},

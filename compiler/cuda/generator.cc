@@ -10,8 +10,8 @@
 namespace preheat {
 namespace {
 
-constexpr std::string_view kHalves =
-#include "halves.cuh.inc"
+constexpr std::string_view kScalars =
+#include "scalars.cuh.inc"
     ;
 
 // The largest magnitude of any partial result on the way to `e`.
@@ -65,7 +65,7 @@ KernelCode generate_cuda(Kernel& kernel, Precision precision) {
   out.line("#define HELPER __device__ __forceinline__");
   out.line("#define INDEX_TYPE {}", fits_32_bits(kernel) ? "i32" : "i64");
   out.include(scalar_prelude());
-  out.include(kHalves);
+  out.include(kScalars);
   code.source = out.take() + body.take();
   return code;
 }

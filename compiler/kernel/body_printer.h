@@ -8,7 +8,9 @@
 namespace preheat {
 
 // A kernel's steps as scalar C, which is CUDA C++ too. Step n is tn, parameter n is pn, loop variable n is in and
-// dim n is dn. Besides the prelude, the code needs <math.h>'s functions, widen_f16, narrow_f16 and narrow_bf16.
+// dim n is dn. Besides the prelude, the code needs <math.h>'s functions, widen_f16, narrow_f16, narrow_bf16, and
+// multiply and multiplyf, which never fuse with an addition: softmax computes x*s twice and subtracts one from the
+// other, and for a masked x a difference in rounding would overflow exp().
 
 std::string_view scalar_prelude();
 

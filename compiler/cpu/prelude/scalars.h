@@ -1,4 +1,4 @@
-// The scalar functions that the process's libm provides, and 16-bit floats.
+// The scalar functions that the process's libm provides, rounded products, and 16-bit floats.
 #define DECLARE_UNARY(name) \
   f64 name(f64);            \
   f32 name##f(f32);
@@ -17,6 +17,25 @@ f64 fmod(f64, f64);
 f32 fmodf(f32, f32);
 f64 pow(f64, f64);
 f32 powf(f32, f32);
+
+// Hides a value's origin from the compiler, at no cost.
+#ifdef __aarch64__
+#define OPAQUE(x) __asm__("" : "+w"(x))
+#else
+#define OPAQUE(x) __asm__("" : "+v"(x))
+#endif
+
+HELPER f32 multiplyf(f32 a, f32 b) {
+  f32 product = a * b;
+  OPAQUE(product);
+  return product;
+}
+
+HELPER f64 multiply(f64 a, f64 b) {
+  f64 product = a * b;
+  OPAQUE(product);
+  return product;
+}
 
 HELPER f32 widen_f16(f16 x) {
 #ifdef __F16C__

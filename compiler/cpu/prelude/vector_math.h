@@ -4,6 +4,16 @@ HELPER vf32 vmin(vf32 a, vf32 b) { return vselect((a < b) | (a != a), a, b); }
 HELPER vf32 vmax(vf32 a, vf32 b) { return vselect((a > b) | (a != a), a, b); }
 HELPER vf32 one_with_sign_of(vf32 x) { return (vf32)(((vu32)x & 0x80000000U) | 0x3f800000U); }
 
+HELPER vf32 vmultiply(vf32 a, vf32 b) {
+  vf32 product = a * b;
+#if defined(USE_AVX512) || defined(USE_AVX2) || LANES == 4
+  OPAQUE(product);
+#else
+  __asm__("" : "+m"(product));  // it fits no register
+#endif
+  return product;
+}
+
 HELPER vf32 vsqrt(vf32 x) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
   __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));

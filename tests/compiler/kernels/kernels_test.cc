@@ -119,6 +119,19 @@ TEST_P(OnMachine, ReductionsOfEveryLength) {
   expect_like_interpreter_at(graph, {{0}, {1}, {2}, {33}, {40000}}, 1e-5);
 }
 
+TEST_P(OnMachine, SoftmaxOfScaledMaskedScoresIsFinite) {
+  const Graph graph = parse_graph(R"(
+    %x = input f32[9] 'x'
+    %scale = splat f32[9] value(0.3)
+    %scaled = mul f32[9] %x %scale
+    %most = reduce f32[] %scaled axes(0) combine(max)
+    %spread = view f32[9] %most
+    %shifted = sub f32[9] %scaled %spread
+    %powers = exp f32[9] %shifted
+    output 'y' %powers)");
+  expect_like_interpreter(graph, {{array_of(DType::f32, std::vector(9, -1e20))}}, 0);
+}
+
 TEST_P(OnMachine, APadGuardWrapsItsWholeProducer) {
   const Graph graph = parse_graph(R"(
     %x = input f32[3, 21] 'x'

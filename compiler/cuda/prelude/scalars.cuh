@@ -1,4 +1,7 @@
-// 16-bit floats, without the toolkit's headers.
+// Rounded products, and 16-bit floats without the toolkit's headers.
+HELPER f32 multiplyf(f32 a, f32 b) { return __fmul_rn(a, b); }
+HELPER f64 multiply(f64 a, f64 b) { return __dmul_rn(a, b); }
+
 HELPER f32 widen_f16(f16 x) {
   f32 wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
