@@ -21,7 +21,7 @@ function(preheat_add_proto target proto)
   file(MAKE_DIRECTORY ${out})
   add_custom_command(
     OUTPUT ${out}/${stem}.pb.cc ${out}/${stem}.pb.h
-    COMMAND protobuf::protoc --cpp_out=lite:${out} -I ${folder} ${proto}
+    COMMAND protobuf::protoc --cpp_out=lite:${out} -I ${folder} -I ${PROJECT_SOURCE_DIR}/serialize ${proto}
     DEPENDS ${proto})
   target_sources(${target} PRIVATE ${out}/${stem}.pb.cc)
   target_include_directories(${target} SYSTEM PUBLIC ${out})

@@ -53,7 +53,7 @@ class File {
   virtual bool try_lock() = 0;
 };
 
-// Safe to call from any thread. What it creates is private to the user.
+// Safe to call from any thread.
 class FileSystem {
  public:
   enum class Mode { truncate, keep };
@@ -80,7 +80,10 @@ class FileSystem {
   virtual int64_t now() = 0;
 };
 
+// What it creates is private to the user.
 FileSystem& local_file_system();
+// For files that the user asked for: they get the usual permissions, and may be written through a link.
+FileSystem& user_file_system();
 
 constexpr int64_t kNanosecondsPerSecond = 1'000'000'000;
 

@@ -118,6 +118,8 @@ class LocalFile final : public File {
 
 class LocalFileSystem final : public FileSystem {
  public:
+  explicit LocalFileSystem(bool is_private) : is_private_(is_private) {}
+
   std::unique_ptr<File> open(const std::string& path) override {
     const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
     if (descriptor >= 0) return std::make_unique<LocalFile>(descriptor, path);
@@ -126,8 +128,9 @@ class LocalFileSystem final : public FileSystem {
   }
 
   std::unique_ptr<File> create(const std::string& path, Mode mode) override {
-    const int flags = O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | (mode == Mode::truncate ? O_TRUNC : 0);
-    const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), flags, 0600); });
+    const int flags =
+        O_WRONLY | O_CREAT | O_CLOEXEC | (is_private_ ? O_NOFOLLOW : 0) | (mode == Mode::truncate ? O_TRUNC : 0);
+    const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), flags, is_private_ ? 0600 : 0666); });
     if (descriptor < 0) throw FileError("create", path, errno);
     return std::make_unique<LocalFile>(descriptor, path);
   }
@@ -167,7 +170,7 @@ class LocalFileSystem final : public FileSystem {
   }
 
   bool make_folder(const std::string& path) override {
-    if (mkdir(path.c_str(), 0700) == 0) return true;
+    if (mkdir(path.c_str(), is_private_ ? 0700 : 0777) == 0) return true;
     if (errno != EEXIST) throw FileError("create the folder", path, errno);
     return false;
   }
@@ -197,13 +200,21 @@ class LocalFileSystem final : public FileSystem {
     clock_gettime(CLOCK_REALTIME, &time);
     return to_nanoseconds(time);
   }
+
+ private:
+  const bool is_private_;
 };
 
 }  // namespace
 
 FileSystem& local_file_system() {
-  static LocalFileSystem stateless;
-  return stateless;
+  static LocalFileSystem files(true);
+  return files;
+}
+
+FileSystem& user_file_system() {
+  static LocalFileSystem files(false);
+  return files;
 }
 
 }  // namespace preheat

@@ -1,0 +1,25 @@
+# Whatever can change a program's bytes is part of every key. The digest has a source file of its own, so an edit to
+# the compiler recompiles nothing else here.
+set(patterns)
+foreach(folder compiler serialize src/base src/build)
+  foreach(extension cc h c cu cuh inc proto)
+    list(APPEND patterns ${PROJECT_SOURCE_DIR}/${folder}/*.${extension})
+  endforeach()
+endforeach()
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ${patterns})
+set(digest_source ${CMAKE_CURRENT_BINARY_DIR}/compiler_digest.cc)
+set(digest_script ${PROJECT_SOURCE_DIR}/cmake/compiler_digest.cmake)
+add_custom_command(
+  OUTPUT ${digest_source}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${compiler_sources}" -DOUT=${digest_source}
+          -P ${digest_script}
+  DEPENDS ${compiler_sources} ${digest_script}
+  VERBATIM)
+
+preheat_component(preheat_cache
+  SOURCES catalogue.cc choose.cc differences.cc image.cc lock.cc memo.cc model_files.cc publish.cc reference.cc
+          request.cc store.cc transaction.cc ${digest_source}
+  USES preheat_base preheat_serialize Threads::Threads)
+preheat_add_proto(preheat_cache ${CMAKE_CURRENT_SOURCE_DIR}/store.proto)
+
+add_subdirectory(index)

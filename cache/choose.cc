@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "base/error.h"
+#include "cache/differences.h"
+#include "cache/lookup.h"
+
+namespace preheat {
+namespace {
+
+struct Judged {
+  const StoredVariant* stored = nullptr;
+  std::optional<Target> target;  // no value: one that only a later Preheat knows
+  std::vector<Difference> differences;
+
+  const pb::Request& request() const { return stored->variant.request(); }
+  bool is_for(DeviceKind device) const { return target && target->device == device; }
+};
+
+std::optional<Target> known_target(const std::string& text) {
+  try {
+    return parse_target(text);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// What this machine offers: its GPU where that is wanted or can be used, otherwise its CPU.
+Target choose_machine(const std::vector<Judged>& judged, const Query& query) {
+  const bool built_for_gpu = std::ranges::any_of(
+      judged, [](const Judged& one) { return one.differences.empty() && one.is_for(DeviceKind::cuda); });
+  const bool needs_gpu = query.target.device == DeviceKind::cuda;
+  if (needs_gpu || built_for_gpu) {
+    const std::optional<int> sm = query.probe_gpu ? query.probe_gpu() : std::nullopt;
+    if (sm) return {.device = DeviceKind::cuda, .sm = *sm};
+    if (needs_gpu) fail(ErrorKind::failed, "no NVIDIA GPU was found; check the driver, or use --target cpu");
+  }
+  return {.level = host_cpu_level()};
+}
+
+// A newer GPU runs the PTX that is kept beside each cubin.
+bool runs_on(const Target& code, const Target& machine) {
+  if (code.device != machine.device) return false;
+  return code.device == DeviceKind::cuda ? code.sm <= machine.sm : runs_on(code.level, machine.level);
+}
+
+// Smaller is better: best target, fewest frozen shapes and inputs, tightest ranges, digest.
+auto rank_of(const Judged& one) {
+  const pb::Request& request = one.request();
+  double looseness = 0;
+  for (const pb::DimRange& dim : request.dims()) {
+    looseness += std::log1p(static_cast<double>(dim.max()) - static_cast<double>(dim.min()));
+  }
+  return std::tuple(-one.target->sm, -static_cast<int>(one.target->level),
+                    request.shapes_size() + request.bindings_size(), looseness, one.stored->digest);
+}
+
+void require_one_set_of_options(const std::string& reference, const std::vector<Judged>& fitting) {
+  const auto options_of = [](const Judged& one) {
+    return fmt::format("--precision {} --streams {}", printable(one.request().precision()), one.request().streams());
+  };
+  if (std::ranges::all_of(fitting, [&](const Judged& one) { return options_of(one) == options_of(fitting[0]); }))
+    return;
+  std::string listing;
+  for (const Judged& one : fitting)
+    listing += fmt::format("\n  {}  {}", abbreviate(one.stored->digest), options_of(one));
+  fail(ErrorKind::invalid, "{} has variants with different options; give the options or the digest of one:{}",
+       quote(reference), listing);
+}
+
+[[noreturn]] void fail_to_fit(const Candidates& candidates, const std::vector<Judged>& judged) {
+  const std::string reference = quote(candidates.reference);
+  if (!candidates.damage.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
+  if (judged.empty() && candidates.is_model) {
+    fail(ErrorKind::miss,
+         "nothing is stored for the model {}: it was never built into this store, or its file or its external data has "
+         "changed since; `preheat build` builds it",
+         reference);
+  }
+  if (judged.empty()) fail(ErrorKind::miss, "the variants of {} are missing from the store; build it again", reference);
+
+  const Judged& nearest =
+      *std::ranges::min_element(judged, {}, [](const Judged& one) { return one.differences.size(); });
+  // A model can be built for any inputs, but a tag or a digest is all that there is.
+  if (!candidates.is_model && std::ranges::all_of(nearest.differences, &Difference::is_misuse)) {
+    fail(ErrorKind::invalid, "{} does not accept this ({}); change the call, or build the model again to suit it",
+         reference, describe(nearest.differences));
+  }
+  fail(ErrorKind::miss, "no stored variant of {} fits; the nearest, {}, differs in {}; `preheat build` builds one",
+       reference, abbreviate(nearest.stored->digest), describe(nearest.differences));
+}
+
+}  // namespace
+
+const StoredVariant& choose_variant(const Candidates& candidates, const Query& query) {
+  const Omitted omitted = candidates.is_model ? Omitted::is_default : Omitted::matches_anything;
+  std::vector<Judged> judged;
+  for (const StoredVariant& stored : candidates.variants) {
+    judged.push_back(
+        {&stored, known_target(stored.variant.request().target()), find_differences(stored.variant, query, omitted)});
+  }
+
+  const Target machine = choose_machine(judged, query);
+  if (query.target.exact && !runs_on(*query.target.exact, machine)) {
+    fail(ErrorKind::invalid, "this machine is {} and cannot run code for {}; leave out --target or name an older one",
+         to_string(machine), to_string(*query.target.exact));
+  }
+  std::vector<Judged> fitting;
+  for (Judged& one : judged) {
+    const bool runs_here = one.target && runs_on(*one.target, machine);
+    if (!runs_here && std::ranges::count(one.differences, "target", &Difference::field) == 0) {
+      one.differences.push_back(
+          {"target", printable(one.request().target()), "one that runs on " + to_string(machine)});
+    }
+    if (one.differences.empty()) fitting.push_back(one);
+  }
+  if (fitting.empty()) fail_to_fit(candidates, judged);
+  require_one_set_of_options(candidates.reference, fitting);
+  return *std::ranges::min_element(fitting, {}, rank_of)->stored;
+}
+
+std::vector<StoredVariant> filter_variants(const Candidates& candidates, const Query& query) {
+  std::vector<StoredVariant> kept;
+  for (const StoredVariant& stored : candidates.variants) {
+    const bool is_stale = candidates.is_model && stored.variant.request().compiler() != compiler_digest();
+    if (!is_stale && find_differences(stored.variant, query, Omitted::matches_anything).empty()) kept.push_back(stored);
+  }
+  return kept;
+}
+
+}  // namespace preheat

@@ -1,0 +1,114 @@
+#include "cache/model_files.h"
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "cache/memo.h"
+
+namespace preheat {
+namespace {
+
+bool is_plain_relative_path(const std::string& location) {
+  return !location.empty() && location[0] != '/' && location.find('\0') == std::string::npos &&
+         ("/" + location + "/").find("/../") == std::string::npos;
+}
+
+bool is_inside(const std::string& path, const std::string& folder) {
+  return path.starts_with(folder == "/" ? folder : folder + "/");
+}
+
+[[noreturn]] void fail_changed(const std::string& path) {
+  fail(ErrorKind::failed, "{} changed while Preheat was reading it; try again once it is completely written",
+       quote(path));
+}
+
+}  // namespace
+
+ModelFiles::ModelFiles(const Store& store, const std::string& path) : store_(store), onnx_(open_and_hash(path)) {}
+
+ModelFiles::HashedFile ModelFiles::open_and_hash(const std::string& path) const {
+  try {
+    // Before opening it, which would wait on a pipe.
+    const std::optional<FileStatus> found = store_.files().status(path);
+    if (found && !found->regular) fail(ErrorKind::invalid, "{} is not a regular file", quote(path));
+    const std::unique_ptr<File> file = store_.files().open(path);
+    if (!file) fail(ErrorKind::invalid, "there is no file {}; check the path", quote(path));
+
+    const Memo memo(store_);
+    HashedFile hashed = {.path = path, .status = file->status(), .bytes = file->map()};
+    const std::optional<std::string> known = memo.recall(hashed.status);
+    hashed.settled = known || memo.settle(*file) == hashed.status;
+    hashed.digest = known ? *known : sha256(hashed.bytes.view);
+    if (file->status() != hashed.status) fail_changed(path);
+    if (hashed.settled && !known) memo.remember(hashed.status, hashed.digest);
+    return hashed;
+  } catch (const FileError& error) {
+    throw Error(ErrorKind::invalid, error.what());
+  }
+}
+
+std::string ModelFiles::resolve_location(const std::string& location) const {
+  const std::string model = quote(onnx_.path);
+  if (!is_plain_relative_path(location)) {
+    fail(ErrorKind::invalid,
+         "{} names the external data file {}, which is not a path within its folder; save the model again with its "
+         "data beside it",
+         model, quote(location));
+  }
+  FileSystem& files = store_.files();
+  const std::string folder = folder_of(onnx_.path);
+  const std::string path = folder + "/" + location;
+  const std::optional<std::string> real_path = files.resolve(path);
+  if (!real_path) {
+    fail(ErrorKind::invalid, "{} keeps weights in the external data file {}, which is missing; copy it to {}", model,
+         quote(location), quote(path));
+  }
+  const std::optional<std::string> real_folder = files.resolve(folder);
+  const std::optional<std::string> real_model = files.resolve(onnx_.path);
+  if (!real_folder || !real_model) fail_changed(onnx_.path);
+  if (!is_inside(*real_path, *real_folder) && !is_inside(*real_path, folder_of(*real_model))) {
+    fail(
+        ErrorKind::invalid,
+        "the external data file {} is a link that leads out of the folder of {}; replace the link with the file itself",
+        quote(location), model);
+  }
+  return *real_path;
+}
+
+void ModelFiles::add_external_data(std::span<const std::string> locations) {
+  for (const std::string& location : locations) {
+    try {
+      external_.emplace(location, open_and_hash(resolve_location(location)));
+    } catch (const FileError& error) {
+      throw Error(ErrorKind::invalid, error.what());
+    }
+  }
+}
+
+const Bytes& ModelFiles::external_data(const std::string& location) const {
+  const auto found = external_.find(location);
+  if (found == external_.end()) fail_internal("an external data file was read that is not in the key");
+  return found->second.bytes;
+}
+
+std::string ModelFiles::digest() const {
+  if (external_.empty()) return onnx_.digest;
+  std::string listing = onnx_.digest;
+  for (const auto& [location, file] : external_) listing += fmt::format("\n{} {}", sha256(location), file.digest);
+  return sha256(listing);
+}
+
+void ModelFiles::confirm_unchanged() const {
+  const Memo memo(store_);
+  const auto confirm = [&](const HashedFile& file) {
+    if (store_.files().status(file.path) != file.status) fail_changed(file.path);
+    if (file.settled) {
+      memo.remember(file.status, file.digest);  // there may have been no store to remember it in before
+    } else if (open_and_hash(file.path).digest != file.digest) {
+      fail_changed(file.path);
+    }
+  };
+  confirm(onnx_);
+  for (const auto& [location, file] : external_) confirm(file);
+}
+
+}  // namespace preheat

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "cache/store.h"
+
+namespace preheat {
+
+// An .onnx file and its external data, mapped and hashed. The store's memo spares the hashing where it can.
+class ModelFiles {
+ public:
+  ModelFiles(const Store& store, const std::string& path);
+
+  // A location must stay inside the model's folder. Where the model is itself a link, as in a Hugging Face snapshot,
+  // a link may also lead into the folder of the model's real file.
+  void add_external_data(std::span<const std::string> locations);
+
+  const Bytes& onnx() const { return onnx_.bytes; }
+  const std::string& onnx_digest() const { return onnx_.digest; }
+  const Bytes& external_data(const std::string& location) const;
+  // Covers every file. With no external data it is the .onnx file's own SHA-256.
+  std::string digest() const;
+
+  // Throws unless the mapped bytes are still those that were hashed.
+  void confirm_unchanged() const;
+
+ private:
+  struct HashedFile {
+    std::string path;
+    FileStatus status;
+    Bytes bytes;
+    std::string digest;
+    bool settled = false;  // any write since the hashing shows in the status
+  };
+
+  HashedFile open_and_hash(const std::string& path) const;
+  std::string resolve_location(const std::string& location) const;
+
+  Store store_;
+  HashedFile onnx_;
+  std::map<std::string, HashedFile> external_;
+};
+
+}  // namespace preheat

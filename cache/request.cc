@@ -1,0 +1,94 @@
+#include "cache/request.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "base/hash.h"
+
+namespace preheat {
+
+TargetChoice parse_target_choice(std::string_view text) {
+  if (text.empty()) return {};
+  if (text == "cpu") return {.device = DeviceKind::cpu};
+  if (text == "cuda") return {.device = DeviceKind::cuda};
+  const Target target = parse_target(text);
+  return {.device = target.device, .exact = target};
+}
+
+int default_streams(DeviceKind device) { return device == DeviceKind::cuda ? 4 : 1; }
+
+pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options) {
+  // Naming every member makes a new option a compile error here until it is in the key.
+  const auto& [precision, streams, dims, shapes, bindings] = options;
+  pb::Request request;
+  request.set_model(model_digest);
+  request.set_compiler(std::string(compiler_digest()));
+  request.set_target(to_string(target));
+  request.set_precision(std::string(name_of(precision.value_or(Precision::model))));
+  request.set_streams(streams.value_or(default_streams(target.device)));
+  for (const auto& [name, range] : dims) {
+    pb::DimRange& dim = *request.add_dims();
+    dim.set_name(name);
+    dim.set_min(range.min);
+    dim.set_max(range.max);
+  }
+  for (const auto& [input, axes] : shapes) {
+    pb::InputShape& shape = *request.add_shapes();
+    shape.set_input(input);
+    for (const std::string& axis : axes) shape.add_axes(axis);
+  }
+  for (const auto& [input, tensor] : bindings) {
+    pb::Binding& binding = *request.add_bindings();
+    binding.set_input(input);
+    binding.set_tensor(digest_of(tensor));
+  }
+  return request;
+}
+
+std::string key_of(const pb::Request& request) { return sha256(request.SerializeAsString()); }
+
+std::string_view data_of(const TensorView& tensor) {
+  size_t bytes = size_of(tensor.dtype);
+  for (const int64_t size : tensor.shape) bytes *= size;
+  return {static_cast<const char*>(tensor.data), bytes};
+}
+
+std::string digest_of(const TensorView& tensor) {
+  std::string text(name_of(tensor.dtype));
+  for (const int64_t size : tensor.shape) text += fmt::format(" {}", size);
+  return sha256(text + "\n" + sha256(data_of(tensor)));
+}
+
+std::optional<int64_t> parse_size(std::string_view axis) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(axis.begin(), axis.end(), size);
+  if (error != std::errc() || end != axis.end() || axis[0] == '-') return std::nullopt;
+  return size;
+}
+
+std::string describe_range(Range range) {
+  return range.min == range.max ? std::to_string(range.min) : fmt::format("{}..{}", range.min, range.max);
+}
+
+std::string describe_axes(const std::vector<std::string>& axes) {
+  std::string text;
+  for (const std::string& axis : axes) text += (text.empty() ? "" : ", ") + (axis.empty() ? "?" : printable(axis));
+  return "[" + text + "]";
+}
+
+std::string describe_sizes(const std::vector<int64_t>& shape) {
+  std::vector<std::string> axes;
+  for (const int64_t size : shape) axes.push_back(std::to_string(size));
+  return describe_axes(axes);
+}
+
+std::string describe_dims(const pb::Request& request) {
+  std::string text;
+  for (const pb::DimRange& dim : request.dims()) {
+    text +=
+        fmt::format("{}{}={}", text.empty() ? "" : " ", printable(dim.name()), describe_range({dim.min(), dim.max()}));
+  }
+  return text;
+}
+
+}  // namespace preheat

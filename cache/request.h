@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "preheat/preheat.h"
+#include "store.pb.h"
+
+namespace preheat {
+
+// The options that decide a program, apart from its target. For a build, and for an .onnx reference, one with no
+// value takes its default; for other references it matches anything.
+struct ProgramOptions {
+  std::optional<Precision> precision;
+  std::optional<int> streams;
+  std::map<std::string, Range> dims;
+  std::map<std::string, std::vector<std::string>> shapes;  // each axis is a size in decimal or a dim's name
+  std::map<std::string, TensorView> bindings;              // the caller keeps their data alive
+};
+
+// A --target as it is typed: "", "cpu", "cuda" or an explicit one.
+struct TargetChoice {
+  std::optional<DeviceKind> device;
+  std::optional<Target> exact;
+};
+TargetChoice parse_target_choice(std::string_view text);
+
+// A digest of the sources of the compiler that this program was built with.
+std::string_view compiler_digest();
+
+int default_streams(DeviceKind device);
+
+pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options);
+std::string key_of(const pb::Request& request);
+
+std::string_view data_of(const TensorView& tensor);
+std::string digest_of(const TensorView& tensor);
+
+// The size that an entry of a shape spells, unless it is a dim's name.
+std::optional<int64_t> parse_size(std::string_view axis);
+
+// "1..512" or "8"
+std::string describe_range(Range range);
+// "[batch, 3, ?]"
+std::string describe_axes(const std::vector<std::string>& axes);
+std::string describe_sizes(const std::vector<int64_t>& shape);
+// "batch=1..8 seq=128"
+std::string describe_dims(const pb::Request& request);
+
+}  // namespace preheat

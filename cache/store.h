@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "store.pb.h"
+
+namespace preheat {
+
+constexpr uint32_t kStoreFormat = 1;
+
+// The parts of a store whose names are digests.
+enum class Area { blobs, variants, manifests, entries, external_files };
+
+struct StoredVariant {
+  std::string digest;
+  pb::Variant variant;
+};
+
+// Where a store keeps each thing, and checked reads of its small files. Reading takes no lock and writes nothing.
+// An absent file reads as no value; a damaged one throws ErrorKind::corrupt.
+class Store {
+ public:
+  // An empty `folder` means $PREHEAT_CACHE, else user_cache_folder(). It need not exist.
+  explicit Store(const std::string& folder = "", FileSystem& files = local_file_system());
+
+  const std::string& folder() const { return folder_; }
+  FileSystem& files() const { return *files_; }
+
+  // The folder for this format version, which holds the rest.
+  const std::string& root() const { return root_; }
+  std::string path_of(Area area, std::string_view digest) const;
+  std::string entry_path(std::string_view model, std::string_view key) const;
+  std::string tag_path(std::string_view name) const;
+
+  std::optional<StoredVariant> read_variant(const std::string& digest) const;
+  std::optional<pb::Manifest> read_manifest(const std::string& digest) const;
+  std::optional<pb::Entry> read_entry(std::string_view model, std::string_view key) const;
+  // The variant that the entry names, which must have been built for that key.
+  std::optional<StoredVariant> read_variant_for(std::string_view model, std::string_view key) const;
+  std::optional<pb::Tag> read_tag(std::string_view name) const;
+  std::optional<pb::ExternalFiles> read_external_files(std::string_view onnx_digest) const;
+
+  // Sorted, and without files that do not belong.
+  std::vector<std::string> list_digests(Area area, std::string_view prefix = "") const;
+  std::vector<std::string> list_keys(std::string_view model) const;
+  std::vector<std::string> list_tags() const;
+
+  // Marks the variant's entry as used now, if the store allows.
+  void note_use(const pb::Variant& variant) const;
+
+ private:
+  std::string folder_;
+  std::string root_;
+  FileSystem* files_;
+};
+
+// $XDG_CACHE_HOME/preheat, else ~/.cache/preheat, or nothing for a user with no home.
+std::optional<std::string> user_cache_folder();
+
+bool is_tag_name(std::string_view name);
+void require_tag_name(std::string_view name);
+
+// As much of a digest as people need.
+inline std::string abbreviate(std::string_view digest) { return std::string(digest.substr(0, 12)); }
+
+// A record is a message followed by its checksum.
+std::string encode_record(const google::protobuf::MessageLite& message);
+bool decode_record(std::string_view bytes, google::protobuf::MessageLite& message);
+
+[[noreturn]] void fail_damaged(const std::string& path);
+
+}  // namespace preheat
