@@ -23,6 +23,8 @@ add_subdirectory(compiler/kernel)
 add_subdirectory(compiler/cpu)
 add_subdirectory(compiler/cuda)
 add_subdirectory(compiler)
+add_subdirectory(src/build)
+add_subdirectory(tools/cli)
 
 add_subdirectory(tests/gpusim)
 

@@ -1,0 +1,85 @@
+// What libpreheat_build.so offers. The command line opens that library only when it has to build or to read a model,
+// so a warm run pays for neither the compiler nor RocksDB. The two come from one build: this is no stable ABI.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cache/lookup.h"
+
+namespace preheat {
+
+class BuildObserver {
+ public:
+  virtual ~BuildObserver() = default;
+
+  // Called often, and from any thread. `total` is 0 for a stage with nothing to count. Throwing abandons the build.
+  virtual void progress(std::string_view stage, uint64_t done, uint64_t total) = 0;
+  virtual void warn(const std::string& message) = 0;
+  // True for as long as there are temporary files, which the build removes itself if it is abandoned.
+  virtual void set_writing(bool writing) = 0;
+};
+
+struct BuildJob {
+  std::string model_path;
+  std::vector<Target> targets;
+  ProgramOptions options;
+  Verify verify = Verify::changed;  // for deciding whether a stored variant needs repair
+  std::string tag;
+  std::string dump_folder;
+};
+
+struct BuiltVariant {
+  StoredVariant stored;
+  bool hit = false;
+  int kernels_compiled = 0;
+  int kernels_reused = 0;  // from the kernel cache; all of them on a hit
+};
+
+struct BuildResult {
+  std::string manifest;
+  std::vector<BuiltVariant> variants;  // one for each target
+};
+
+struct ModelSummary {
+  struct Input {
+    std::string name;
+    std::string dtype;
+    std::optional<std::vector<std::string>> axes;  // an empty one has neither size nor name; no value: unknown rank
+  };
+  struct Unsupported {
+    std::string name;
+    std::vector<std::string> nodes;
+  };
+
+  std::vector<Input> inputs;
+  std::vector<std::string> dims;
+  std::vector<std::string> inputs_to_bind;  // their values decide a shape
+  std::vector<Unsupported> unsupported;
+};
+
+class BuildLibrary {
+ public:
+  // Throws FileError if the store cannot be written.
+  virtual BuildResult build(const Store& store, const BuildJob& job, BuildObserver& observer) const = 0;
+
+  // For the job's one target, writing nothing to the store.
+  virtual ProgramImage build_in_memory(const Store& store, const BuildJob& job, BuildObserver& observer) const = 0;
+
+  // Checks the inputs against the model, and adds the dims, shapes and bindings that running on them takes.
+  virtual ProgramOptions fit_to_inputs(const Store& store, const std::string& model_path, const ProgramOptions& options,
+                                       std::span<const TensorView> inputs) const = 0;
+
+  virtual ModelSummary summarize(const Store& store, const std::string& model_path) const = 0;
+
+ protected:
+  ~BuildLibrary() = default;
+};
+
+}  // namespace preheat
+
+// The library's only symbol. Null unless `compiler_digest` is the library's own.
+extern "C" const preheat::BuildLibrary* preheat_build_library(const char* compiler_digest);

@@ -1,0 +1,54 @@
+#include "build/source_model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace preheat {
+
+SourceModel::SourceModel(const Store& store, const std::string& path)
+    : name_(file_name_of(path)), files_(store, path), onnx_(files_.onnx(), path) {
+  files_.add_external_data(onnx_.external_locations());
+}
+
+Graph SourceModel::import(const pb::Request& request, const std::map<std::string, TensorView>& bindings) const {
+  ImportOptions options;
+  for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
+  for (const pb::InputShape& shape : request.shapes()) {
+    options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};
+  }
+  for (const pb::Binding& binding : request.bindings()) {
+    // A copy, since the values may lie in a mapped file that changes.
+    TensorView tensor = bindings.at(binding.input());
+    const Bytes values = Bytes::own(std::string(data_of(tensor)));
+    tensor.data = values.view.data();
+    if (digest_of(tensor) != binding.tensor()) {
+      fail(ErrorKind::failed, "the values bound to {} changed during the build; try again", quote(binding.input()));
+    }
+    options.bindings[binding.input()] = {tensor.dtype, tensor.shape, values};
+  }
+  return onnx_.import(options, [&](const std::string& location) { return files_.external_data(location); });
+}
+
+void SourceModel::try_import(const ProgramOptions& options) const {
+  import(make_request(files_.digest(), Target(), options), options.bindings);
+}
+
+std::vector<pb::InputShape> SourceModel::signature(const pb::Request& request) const {
+  std::vector<pb::InputShape> shapes;
+  for (const DeclaredInput& input : onnx_.inputs()) {
+    const auto is_for_input = [&](const auto& item) { return item.input() == input.name; };
+    if (std::any_of(request.bindings().begin(), request.bindings().end(), is_for_input)) continue;
+    const auto given = std::find_if(request.shapes().begin(), request.shapes().end(), is_for_input);
+    if (given != request.shapes().end()) {
+      shapes.push_back(*given);
+      continue;
+    }
+    pb::InputShape& shape = shapes.emplace_back();
+    shape.set_input(input.name);
+    for (const std::string& axis : input.shape.value()) shape.add_axes(axis);
+  }
+  return shapes;
+}
+
+}  // namespace preheat

@@ -1,0 +1,195 @@
+#include "build/variant_builder.h"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+
+#include "base/error.h"
+#include "cache/lock.h"
+#include "cache/publish.h"
+#include "index/kernel_cache.h"
+#include "serialize/format.h"
+#include "toolchain/assemble.h"
+#include "toolchain/weight_packs.h"
+
+namespace preheat {
+namespace {
+
+// Keys share a bounded set of lock files, since none is ever removed.
+constexpr size_t kLockNameDigits = 3;
+
+DumpFunction dump_into(const std::string& folder) {
+  return [folder](const std::string& file_name, const std::string& text) {
+    try {
+      const std::string path = folder + "/" + file_name;
+      make_folders(user_file_system(), folder_of(path));
+      write_file(user_file_system(), path, text);
+    } catch (const FileError& error) {
+      fail(ErrorKind::invalid, "{}; give --dump-ir a folder that can be written", error.what());
+    }
+  };
+}
+
+}  // namespace
+
+VariantBuilder::VariantBuilder(const Store& store, const SourceModel& model, const BuildJob& job, const Target& target,
+                               BuildObserver& observer)
+    : store_(store),
+      model_(model),
+      job_(job),
+      observer_(observer),
+      request_(make_request(model.files().digest(), target, job.options)),
+      key_(key_of(request_)) {}
+
+BuiltVariant VariantBuilder::build() {
+  if (std::optional<BuiltVariant> found = find_stored()) {
+    if (!job_.dump_folder.empty()) compile_graph(import_graph());
+    return *found;
+  }
+  // A bad model or a missing toolchain is refused before the store is touched.
+  Graph graph = import_graph();
+  toolchain();
+
+  const StoreLock lock(store_, key_.substr(0, kLockNameDigits), [&] { report("waiting for another build"); });
+  if (std::optional<BuiltVariant> found = find_stored()) {
+    if (!job_.dump_folder.empty()) compile_graph(std::move(graph));
+    return *found;
+  }
+  return compile_and_publish(std::move(graph));
+}
+
+ProgramImage VariantBuilder::build_in_memory() {
+  Compilation compilation = compile_graph(import_graph());
+  const WritingScope writing(observer_);
+  report("compiling kernels");
+  return assemble(std::move(compilation), toolchain());
+}
+
+void VariantBuilder::report(std::string_view stage, uint64_t done, uint64_t total) const {
+  observer_.progress(fmt::format("{}: {}", request_.target(), stage), done, total);
+}
+
+const Toolchain& VariantBuilder::toolchain() {
+  if (!toolchain_) toolchain_ = open_toolchain(parse_target(request_.target()));
+  return *toolchain_;
+}
+
+std::optional<std::string> VariantBuilder::toolchain_identity() {
+  try {
+    return toolchain().identity();
+  } catch (const NoToolchain&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<BuiltVariant> VariantBuilder::find_stored() {
+  report("looking in the store");
+  try {
+    std::optional<StoredVariant> stored = store_.read_variant_for(request_.model(), key_);
+    if (!stored) return std::nullopt;
+    const int kernels = read_image(store_, stored->variant, job_.verify).program.kernels_size();
+    const std::string& built_with = stored->variant.toolchain();
+    if (toolchain_identity().value_or(built_with) != built_with) return std::nullopt;
+    return BuiltVariant{.stored = std::move(*stored), .hit = true, .kernels_reused = kernels};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::miss && error.kind() != ErrorKind::corrupt) throw;
+    return std::nullopt;
+  }
+}
+
+Graph VariantBuilder::import_graph() const {
+  report("importing");
+  return model_.import(request_, job_.options.bindings);
+}
+
+Compilation VariantBuilder::compile_graph(Graph graph) const {
+  report("optimising and planning");
+  const CompileOptions options = {.target = parse_target(request_.target()),
+                                  .precision = parse_precision(request_.precision()),
+                                  .streams = static_cast<int>(request_.streams())};
+  std::string folder = job_.dump_folder;
+  if (folder.empty()) return compile(std::move(graph), options);
+  if (job_.targets.size() > 1) {
+    std::string name = request_.target();
+    std::ranges::replace(name, ':', '-');
+    folder += "/" + name;
+  }
+  return compile(std::move(graph), options, dump_into(folder));
+}
+
+std::vector<std::string> VariantBuilder::compile_kernels(const std::vector<std::string>& sources, BuiltVariant& built) {
+  const Toolchain& tool = toolchain();
+  const KernelCache cache(store_, [&](const std::string& message) { observer_.warn(message); });
+  std::vector<std::string> keys;
+  for (const std::string& source : sources) keys.push_back(KernelCache::key_of(tool.identity(), source));
+  std::vector<std::optional<std::string>> cached = cache.get(keys);
+
+  std::vector<std::string> objects(sources.size());
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (cached[i]) {
+      objects[i] = std::move(*cached[i]);
+    } else {
+      missing.push_back(i);
+    }
+  }
+  // The longest first, so that no core is left with a long one at the end.
+  std::ranges::stable_sort(missing, std::greater(), [&](size_t i) { return sources[i].size(); });
+  std::vector<KernelCache::Item> compiled(missing.size());
+  std::atomic<uint64_t> done = 0;
+  report("compiling kernels", 0, missing.size());
+  parallel_for(missing.size(), [&](size_t task) {
+    const size_t i = missing[task];
+    objects[i] = tool.compile(sources[i]);
+    compiled[task] = {keys[i], objects[i]};
+    report("compiling kernels", ++done, missing.size());
+  });
+  cache.put(compiled);
+  built.kernels_compiled = static_cast<int>(missing.size());
+  built.kernels_reused = static_cast<int>(sources.size() - missing.size());
+  return objects;
+}
+
+void VariantBuilder::write_weights(Compilation& compilation, Transaction& transaction) const {
+  const std::vector<uint64_t> sizes = lay_out_weights(compilation);
+  const uint64_t total = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
+  uint64_t done = 0;
+  uint64_t in_pack = 0;
+  write_weight_packs(compilation, sizes, [&](size_t pack, std::string_view piece) {
+    report("writing weights (MiB)", done >> 20, total >> 20);
+    transaction.append_to_pack(piece);
+    done += piece.size();
+    in_pack += piece.size();
+    if (in_pack < sizes[pack]) return;
+    *compilation.program.add_weight_packs() = transaction.finish_pack();
+    in_pack = 0;
+  });
+}
+
+BuiltVariant VariantBuilder::compile_and_publish(Graph graph) {
+  Compilation compilation = compile_graph(std::move(graph));
+  pb::Program& program = compilation.program;
+  program.set_format_version(kFormatVersion);
+
+  const WritingScope writing(observer_);
+  Transaction transaction(store_);
+  BuiltVariant built;
+  const std::vector<std::string> objects = compile_kernels(compilation.sources, built);
+  report("linking");
+  *program.mutable_code() = transaction.add_blob(toolchain().link(objects, program));
+  write_weights(compilation, transaction);
+
+  report("publishing");
+  model_.files().confirm_unchanged();
+  pb::Variant variant;
+  *variant.mutable_request() = request_;
+  variant.set_toolchain(toolchain().identity());
+  for (pb::InputShape& shape : model_.signature(request_)) *variant.add_inputs() = std::move(shape);
+  pb::Entry entry;
+  entry.set_model_name(model_.name());
+  entry.set_build_milliseconds((std::chrono::steady_clock::now() - started_) / std::chrono::milliseconds(1));
+  built.stored = publish_variant(store_, transaction, program, std::move(variant), std::move(entry));
+  return built;
+}
+
+}  // namespace preheat

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "build/api.h"
+#include "build/source_model.h"
+#include "cache/transaction.h"
+#include "compile.h"
+#include "toolchain/toolchain.h"
+
+namespace preheat {
+
+// Tells the observer that there may be temporary files while this lives.
+class WritingScope {
+ public:
+  explicit WritingScope(BuildObserver& observer) : observer_(observer) { observer_.set_writing(true); }
+  WritingScope(const WritingScope&) = delete;
+  WritingScope& operator=(const WritingScope&) = delete;
+  ~WritingScope() { observer_.set_writing(false); }
+
+ private:
+  BuildObserver& observer_;
+};
+
+// Takes one request to an entry in the store.
+class VariantBuilder {
+ public:
+  VariantBuilder(const Store& store, const SourceModel& model, const BuildJob& job, const Target& target,
+                 BuildObserver& observer);
+
+  BuiltVariant build();
+  ProgramImage build_in_memory();
+
+ private:
+  void report(std::string_view stage, uint64_t done = 0, uint64_t total = 0) const;
+  const Toolchain& toolchain();
+  std::optional<std::string> toolchain_identity();
+
+  std::optional<BuiltVariant> find_stored();
+  Graph import_graph() const;
+  Compilation compile_graph(Graph graph) const;
+  std::vector<std::string> compile_kernels(const std::vector<std::string>& sources, BuiltVariant& built);
+  void write_weights(Compilation& compilation, Transaction& transaction) const;
+  BuiltVariant compile_and_publish(Graph graph);
+
+  const Store& store_;
+  const SourceModel& model_;
+  const BuildJob& job_;
+  BuildObserver& observer_;
+  const pb::Request request_;
+  const std::string key_;
+  std::unique_ptr<Toolchain> toolchain_;  // opened on first use
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace preheat

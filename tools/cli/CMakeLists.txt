@@ -1,0 +1,13 @@
+find_package(CLI11 REQUIRED)
+
+preheat_component(preheat_commands
+  SOURCES build_command.cc building.cc command_line.cc inspect_command.cc inspect_model.cc json.cc ls_command.cc
+          obtain.cc options.cc run_command.cc signals.cc tensors.cc text.cc
+  USES preheat_build_api preheat_loader preheat_tensor_files)
+target_link_libraries(preheat_commands PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(command_line.cc PROPERTIES COMPILE_DEFINITIONS PREHEAT_VERSION="${PROJECT_VERSION}")
+
+add_executable(preheat_cli main.cc)
+target_link_libraries(preheat_cli PRIVATE preheat_commands)
+set_target_properties(preheat_cli PROPERTIES OUTPUT_NAME preheat BUILD_RPATH "$ORIGIN/../lib")
+add_dependencies(preheat_cli preheat_build)

@@ -1,0 +1,131 @@
+#include "base/error.h"
+#include "cli/inspect_model.h"
+#include "cli/options.h"
+#include "cli/text.h"
+#include "loader/signature.h"
+
+namespace preheat::cli {
+namespace {
+
+constexpr size_t kNodesShown = 3;
+
+uint64_t weight_bytes(const pb::Program& program) {
+  uint64_t bytes = 0;
+  for (const pb::Blob& pack : program.weight_packs()) bytes += pack.size();
+  return bytes;
+}
+
+std::vector<std::string> nodes_of(const pb::Program& program, const pb::Launch& launch) {
+  std::vector<std::string> nodes;
+  for (const uint32_t origin : launch.origins()) nodes.push_back(program.origins(static_cast<int>(origin)));
+  return nodes;
+}
+
+Json tensor_json(const TensorInfo& tensor) {
+  const auto axis_json = [](const Axis& axis) { return axis.name.empty() ? Json(axis.range.max) : Json(axis.name); };
+  return Json::object(
+      {{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", Json::array(tensor.shape, axis_json)}});
+}
+
+Json kernel_json(const pb::Kernel& kernel, bool is_cuda) {
+  Json json = Json::object({{"name", kernel.name()}, {"implementation", kernel.implementation()}});
+  if (!is_cuda) return json;
+  json.set("registers", kernel.registers());
+  json.set("shared_bytes", kernel.static_shared_bytes() + kernel.dynamic_shared_bytes());
+  json.set("spill_bytes", kernel.spill_bytes());
+  return json;
+}
+
+Json variant_json(const StoredVariant& stored, const pb::Program& program) {
+  const pb::Request& request = stored.variant.request();
+  const pb::Plan& plan = program.plan();
+  const bool is_cuda = program.target().starts_with("cuda:");
+  const auto launch_json = [&](const pb::Launch& launch) {
+    return Json::object({{"kernel", program.kernels(static_cast<int>(launch.kernel())).name()},
+                         {"stream", launch.stream()},
+                         {"nodes", Json::array(nodes_of(program, launch))},
+                         {"flops", launch.flops()},
+                         {"bytes", launch.bytes()}});
+  };
+  return Json::object({{"target", program.target()},
+                       {"digest", stored.digest},
+                       {"key", stored.variant.key()},
+                       {"precision", request.precision()},
+                       {"dims", dims_json(request)},
+                       {"toolchain", stored.variant.toolchain()},
+                       {"inputs", Json::array(describe_inputs(program), tensor_json)},
+                       {"outputs", Json::array(describe_outputs(program), tensor_json)},
+                       {"streams", plan.streams()},
+                       {"events", plan.events()},
+                       {"arena_bytes", plan.arena_bytes()},
+                       {"arena_lower_bound_bytes", plan.arena_lower_bound_bytes()},
+                       {"weight_bytes", weight_bytes(program)},
+                       {"kernels", Json::array(program.kernels(),
+                                               [&](const pb::Kernel& kernel) { return kernel_json(kernel, is_cuda); })},
+                       {"launches", Json::array(plan.launches(), launch_json)}});
+}
+
+void print_variant(const StoredVariant& stored, const pb::Program& program) {
+  const pb::Request& request = stored.variant.request();
+  const pb::Plan& plan = program.plan();
+  std::vector<Row> facts;
+  const auto add_tensors = [&](const char* role, const std::vector<TensorInfo>& tensors) {
+    for (const TensorInfo& tensor : tensors) {
+      facts.push_back(
+          {role, printable(fmt::format("{}: {} {}", tensor.name, name_of(tensor.dtype), shape_text(tensor.shape)))});
+    }
+  };
+  add_tensors("input", describe_inputs(program));
+  for (const pb::Binding& binding : request.bindings()) facts.push_back({"frozen", printable(binding.input())});
+  add_tensors("output", describe_outputs(program));
+  if (!request.dims().empty()) facts.push_back({"dims", describe_dims(request)});
+  facts.push_back({"precision", printable(request.precision())});
+  facts.push_back({"weights", format_bytes(weight_bytes(program))});
+  facts.push_back({"arena", fmt::format("{} (lower bound {})", format_bytes(plan.arena_bytes()),
+                                        format_bytes(plan.arena_lower_bound_bytes()))});
+  facts.push_back({"plan", fmt::format("{} on {}, {}", count_of(program.kernels_size(), "distinct kernel"),
+                                       count_of(plan.streams(), "stream"), count_of(plan.events(), "event"))});
+  fmt::print("{}  {}\n", printable(program.target()), stored.digest);
+  print_table(facts, "  ");
+
+  std::vector<Row> launches = {{"LAUNCH", "STREAM", "KERNEL", "NODES"}};
+  for (const pb::Launch& launch : plan.launches()) {
+    launches.push_back({std::to_string(launches.size() - 1), std::to_string(launch.stream()),
+                        printable(program.kernels(static_cast<int>(launch.kernel())).name()),
+                        list_names(nodes_of(program, launch), kNodesShown)});
+  }
+  fmt::print("\n");
+  print_table(launches, "  ");
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments, Phases& /*phases*/) {
+  const Store store(arguments.cache);
+  const ParsedOptions options = parse_options(arguments);
+  const Candidates candidates = find_candidates(store, arguments.reference);
+  const std::vector<StoredVariant> variants =
+      filter_variants(candidates, {.target = single_target(arguments), .options = options.program});
+  if (!candidates.damage.empty()) {
+    if (variants.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
+    print_warning(candidates.damage);
+  }
+  if (variants.empty() && candidates.is_model) return inspect_unbuilt_model(store, arguments, options.program);
+  if (variants.empty()) {
+    fail(ErrorKind::miss, "{} has no variant with these options; `preheat ls` lists what is there",
+         quote(arguments.reference));
+  }
+
+  if (arguments.json) {
+    const auto to_json = [&](const StoredVariant& one) { return variant_json(one, read_program(store, one.variant)); };
+    return Json::object({{"manifest", candidates.manifest.empty() ? Json() : Json(candidates.manifest)},
+                         {"variants", Json::array(variants, to_json)}})
+        .print();
+  }
+  for (const StoredVariant& stored : variants) {
+    if (&stored != variants.data()) fmt::print("\n");
+    print_variant(stored, read_program(store, stored.variant));
+  }
+}
+
+}  // namespace preheat::cli

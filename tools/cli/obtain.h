@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "cli/arguments.h"
+
+namespace preheat::cli {
+
+struct Obtained {
+  bool hit = true;
+  StoredVariant stored;  // with only its request, if the store could not be written
+  ProgramImage image;
+};
+
+// The program for `preheat run`: from the store or, where the reference is a model and building is allowed, built or
+// repaired first.
+Obtained obtain_program(const Arguments& arguments, const ProgramOptions& options, std::span<const TensorView> inputs,
+                        Phases& phases);
+
+}  // namespace preheat::cli

@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "cli/obtain.h"
+#include "cli/options.h"
+#include "cli/tensors.h"
+#include "cli/text.h"
+#include "loader/model.h"
+
+namespace preheat::cli {
+namespace {
+
+struct Timings {
+  std::vector<Phases::Phase> phases;  // from main() to the first result; the last is the first run
+  std::optional<double> steady_run;
+
+  double first_run() const { return phases.back().milliseconds; }
+  double start_up() const {
+    return std::accumulate(phases.begin(), phases.end() - 1, 0.0,
+                           [](double sum, const Phases::Phase& phase) { return sum + phase.milliseconds; });
+  }
+};
+
+// A frozen input has left the program's signature, but a caller may go on passing it.
+void drop_frozen_inputs(std::vector<TensorView>& inputs, const pb::Request& request) {
+  for (const pb::Binding& binding : request.bindings()) {
+    const auto input = std::ranges::find(inputs, binding.input(), &TensorView::name);
+    if (input == inputs.end()) continue;
+    if (digest_of(*input) != binding.tensor()) {
+      fail(ErrorKind::invalid, "input {} differs from the values that --bind gives it; keep one", quote(input->name));
+    }
+    inputs.erase(input);
+  }
+}
+
+double median_run_time(Context& context, std::span<const TensorView> inputs, int count,
+                       std::span<const TensorView>& outputs) {
+  std::vector<double> times(count);
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    outputs = context.run(inputs);
+    time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+void print_json(const Obtained& obtained, const Timings& timings, std::span<const TensorView> outputs) {
+  Json phases = Json::object();
+  for (const Phases::Phase& phase : timings.phases) phases.set(phase.name, phase.milliseconds);
+  const auto output_json = [](const TensorView& output) {
+    return Json::object(
+        {{"name", output.name}, {"dtype", name_of(output.dtype)}, {"shape", Json::array(output.shape)}});
+  };
+  Json::object({{"hit", obtained.hit},
+                {"target", obtained.stored.variant.request().target()},
+                {"digest", obtained.stored.digest.empty() ? Json() : Json(obtained.stored.digest)},
+                {"phases_ms", phases},
+                {"startup_ms", timings.start_up()},
+                {"first_run_ms", timings.first_run()},
+                {"steady_run_ms", timings.steady_run},
+                {"outputs", Json::array(outputs, output_json)}})
+      .print();
+}
+
+void print_text(const Obtained& obtained, const Timings& timings, std::span<const TensorView> outputs) {
+  std::vector<Row> rows;
+  for (const TensorView& output : outputs) {
+    rows.push_back({printable(output.name), fmt::format("{} {}", name_of(output.dtype), describe_sizes(output.shape)),
+                    preview(output)});
+  }
+  print_table(rows);
+  fmt::print("{} on {}: ready in {}, first run {}{}\n", obtained.hit ? "Hit" : "Built",
+             obtained.stored.variant.request().target(), format_milliseconds(timings.start_up()),
+             format_milliseconds(timings.first_run()),
+             timings.steady_run ? ", steady run " + format_milliseconds(*timings.steady_run) : "");
+}
+
+}  // namespace
+
+void run_command(const Arguments& arguments, Phases& phases) {
+  const ParsedOptions options = parse_options(arguments);
+  phases.end("arguments");
+  std::vector<HostTensor> tensors = read_inputs(arguments);
+  phases.end("inputs");
+
+  Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
+  const Model model = load_image(std::move(obtained.image), arguments.device, phases);
+  Context context(model, {.threads = arguments.threads, .use_graph = !arguments.no_graph});
+  phases.end("context");
+
+  if (arguments.random_inputs) tensors = random_inputs(model.inputs(), options.program.dims);
+  if (tensors.empty() && !model.inputs().empty()) {
+    fail(ErrorKind::invalid, "the input {} is missing; pass --input NAME=FILE.npy, --inputs FILE.safetensors or {}",
+         quote(model.inputs()[0].name), "--random-inputs");
+  }
+  std::vector<TensorView> inputs = views_of(tensors);
+  drop_frozen_inputs(inputs, obtained.stored.variant.request());
+  phases.end("inputs");
+
+  std::span<const TensorView> outputs = context.run(inputs);
+  phases.end("first_run");
+  Timings timings = {.phases = phases.all()};
+  if (arguments.repeat > 0) timings.steady_run = median_run_time(context, inputs, arguments.repeat, outputs);
+
+  if (!arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, outputs);
+  (arguments.json ? print_json : print_text)(obtained, timings, outputs);
+}
+
+}  // namespace preheat::cli

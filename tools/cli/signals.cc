@@ -1,0 +1,51 @@
+#include "cli/signals.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <string_view>
+
+#include "preheat/error.h"
+
+namespace preheat::cli {
+namespace {
+
+constexpr std::array kInterrupts = {SIGINT, SIGTERM, SIGHUP};
+
+std::atomic<int> noted_signal = 0;  // a handler has no other way to tell
+
+void note_signal(int number) { noted_signal = number; }
+
+// A signal that the parent had us ignore stays ignored.
+void handle_interrupts_with(void (*handler)(int)) {
+  for (const int number : kInterrupts) {
+    if (std::signal(number, handler) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+}
+
+void exit_on_bus_error(int /*number*/) {
+  constexpr std::string_view kMessage =
+      "preheat: error: a file was cut short or became unreadable while it was in use (SIGBUS); try again\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(static_cast<int>(ErrorKind::failed));
+}
+
+}  // namespace
+
+void defer_interrupts() { handle_interrupts_with(note_signal); }
+
+bool is_interrupted() { return noted_signal != 0; }
+
+void resume_interrupts() {
+  handle_interrupts_with(SIG_DFL);
+  if (is_interrupted()) std::raise(noted_signal);
+}
+
+void explain_file_signals() {
+  std::signal(SIGBUS, exit_on_bus_error);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+}  // namespace preheat::cli

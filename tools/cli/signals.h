@@ -1,0 +1,14 @@
+#pragma once
+
+namespace preheat::cli {
+
+// From now on SIGINT, SIGTERM and SIGHUP are only noted, so that a build can remove its temporary files first.
+void defer_interrupts();
+bool is_interrupted();
+// If one was noted, the process dies of it here.
+void resume_interrupts();
+
+// A mapped file that shrinks raises SIGBUS, and a write past the size limit SIGXFSZ. Both become plain errors.
+void explain_file_signals();
+
+}  // namespace preheat::cli

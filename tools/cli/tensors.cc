@@ -1,0 +1,118 @@
+#include "cli/tensors.h"
+
+#include <cstring>
+#include <random>
+#include <set>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "cli/options.h"
+#include "cli/text.h"
+
+namespace preheat::cli {
+namespace {
+
+constexpr size_t kPreviewElements = 6;
+
+template <typename T>
+T load(const char* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof(value));
+  return value;
+}
+
+std::string format_element(DType dtype, const char* bytes) {
+  const auto real = [](double value) { return fmt::format("{:.5g}", value); };
+  switch (dtype) {
+    case DType::f16: return real(f16_to_float(load<uint16_t>(bytes)));
+    case DType::bf16: return real(bf16_to_float(load<uint16_t>(bytes)));
+    case DType::f32: return real(load<float>(bytes));
+    case DType::f64: return real(load<double>(bytes));
+    case DType::boolean: return *bytes != 0 ? "true" : "false";
+    case DType::i8: return std::to_string(load<int8_t>(bytes));
+    case DType::i16: return std::to_string(load<int16_t>(bytes));
+    case DType::i32: return std::to_string(load<int32_t>(bytes));
+    case DType::i64: return std::to_string(load<int64_t>(bytes));
+    case DType::u8: return std::to_string(load<uint8_t>(bytes));
+    case DType::u16: return std::to_string(load<uint16_t>(bytes));
+    case DType::u32: return std::to_string(load<uint32_t>(bytes));
+    case DType::u64: return std::to_string(load<uint64_t>(bytes));
+  }
+  fail_internal("unknown dtype");
+}
+
+std::string random_bytes(DType dtype, size_t size, std::minstd_rand& random) {
+  std::string bytes(size, '\0');
+  const auto fill = [&](auto from_real) {
+    using Element = decltype(from_real(0.0F));
+    for (size_t at = 0; at < size; at += size_of(dtype)) {
+      const Element element = from_real(static_cast<float>(random() >> 7) * 0x1p-23F - 1);
+      std::memcpy(&bytes[at], &element, sizeof(element));
+    }
+  };
+  switch (dtype) {
+    case DType::f16: fill(float_to_f16); break;
+    case DType::bf16: fill(float_to_bf16); break;
+    case DType::f32: fill([](float value) { return value; }); break;
+    case DType::f64: fill([](float value) { return static_cast<double>(value); }); break;
+    default: fill([](float value) { return static_cast<uint8_t>(value >= 0); });  // the lowest byte comes first
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<HostTensor> read_inputs(const Arguments& arguments) {
+  std::vector<HostTensor> inputs;
+  if (!arguments.inputs_file.empty()) {
+    inputs = decode_safetensors(read_user_file(arguments.inputs_file), arguments.inputs_file);
+  }
+  for (const std::string& word : arguments.input_files) inputs.push_back(read_named_npy("--input", word));
+  std::set<std::string_view> names;
+  for (const HostTensor& input : inputs) {
+    if (!names.insert(input.name).second)
+      fail(ErrorKind::invalid, "input {} is given twice; keep one", quote(input.name));
+  }
+  return inputs;
+}
+
+std::vector<HostTensor> random_inputs(const std::vector<TensorInfo>& inputs, const std::map<std::string, Range>& dims) {
+  std::minstd_rand random(20'240'229);
+  std::vector<HostTensor> tensors;
+  for (const TensorInfo& input : inputs) {
+    HostTensor& tensor = tensors.emplace_back(HostTensor{.name = input.name, .dtype = input.dtype});
+    for (const Axis& axis : input.shape) {
+      const auto given = dims.find(axis.name);
+      tensor.shape.push_back((given != dims.end() ? given->second : axis.range).max);
+    }
+    tensor.data = Bytes::own(random_bytes(input.dtype, data_of(tensor.view()).size(), random));
+  }
+  return tensors;
+}
+
+std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors) {
+  std::vector<TensorView> views;
+  for (const HostTensor& tensor : tensors) views.push_back(tensor.view());
+  return views;
+}
+
+void write_outputs(const std::string& path, std::span<const TensorView> outputs) {
+  try {
+    write_file(user_file_system(), path, encode_safetensors(outputs));
+  } catch (const FileError& error) {
+    fail(ErrorKind::invalid, "{}; give --outputs a file that can be written", error.what());
+  }
+}
+
+std::string preview(const TensorView& tensor) {
+  const std::string_view bytes = data_of(tensor);
+  const size_t width = size_of(tensor.dtype);
+  std::vector<std::string> elements;
+  for (size_t at = 0; at < bytes.size() && elements.size() < kPreviewElements; at += width) {
+    elements.push_back(format_element(tensor.dtype, &bytes[at]));
+  }
+  if (bytes.size() > kPreviewElements * width) elements.emplace_back("...");
+  return join(elements, " ");
+}
+
+}  // namespace preheat::cli

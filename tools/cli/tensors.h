@@ -1,0 +1,28 @@
+// The inputs and outputs of `preheat run`.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/arguments.h"
+#include "tensor_files/tensor_files.h"
+
+namespace preheat::cli {
+
+// From --input and --inputs.
+std::vector<HostTensor> read_inputs(const Arguments& arguments);
+
+// The same values every time: floats in [-1, 1), the rest 0 or 1. A dim takes the top of its range in `dims`, else in
+// the model.
+std::vector<HostTensor> random_inputs(const std::vector<TensorInfo>& inputs, const std::map<std::string, Range>& dims);
+
+std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors);
+
+void write_outputs(const std::string& path, std::span<const TensorView> outputs);
+
+// The first few elements.
+std::string preview(const TensorView& tensor);
+
+}  // namespace preheat::cli
