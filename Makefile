@@ -35,7 +35,7 @@ lint: tests
 
 format:
 	@scripts/setup.sh test lint
-	git ls-files -z --cached --others --exclude-standard '*.cc' '*.h' '*.cuh' | xargs -0 clang-format-19 -i
+	git ls-files -z --cached --others --exclude-standard '*.cc' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format-19 -i
 	.venv/bin/ruff format .
 
 clean:

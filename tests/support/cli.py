@@ -37,7 +37,6 @@ class Preheat:
         variables = {**os.environ, "PREHEAT_CACHE": str(self.store), "XDG_CACHE_HOME": str(self.folder / "xdg")}
         if not REAL_GPU and any(word.split(":")[0] == "cuda" for word in arguments):
             variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(SIMULATOR), os.getenv("LD_LIBRARY_PATH")]))
-            variables.setdefault("PREHEAT_GPUSIM_CACHE", str(BUILD / "gpusim-cache"))
         return variables
 
     def call(self, *arguments, status=0, env=None):
