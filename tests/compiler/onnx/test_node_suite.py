@@ -11,7 +11,7 @@ from support.interpreter import RefusedError
 
 pytestmark = pytest.mark.models
 
-CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
+CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 # So that refusing everything cannot pass.
 LEAST_MATCHED = 1059
 
@@ -49,7 +49,7 @@ def compare(actual, expected):
 
 def test_each_case_matches_or_is_refused(interpreter):
     matched, refused, wrong = [], [], []
-    for case in CASES:
+    for case in sorted(CASES.iterdir()):
         graph = onnx.load(case / "model.onnx").graph
         data = case / "test_data_set_0"
         try:
