@@ -74,6 +74,7 @@ class Comparison {
   void compare_shapes() {
     for (const auto& [input, axes] : query_.options.shapes) {
       const pb::InputShape* built = find_by_input(variant_.inputs(), input);
+      if (built == nullptr) built = find_by_input(request_.shapes(), input);  // it was frozen as well
       require_equal("shape of " + quote(input), built != nullptr ? describe_axes(axes_of(*built)) : "no such input",
                     describe_axes(axes), built == nullptr);
     }

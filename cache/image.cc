@@ -32,12 +32,15 @@ Bytes read_blob(const Store& store, const pb::Blob& blob) {
 Bytes map_blob(const Store& store, const Memo& memo, const pb::Blob& blob, Verify verify) {
   const std::unique_ptr<File> file = open_blob(store, blob);
   if (verify == Verify::code) return file->map();
-  if (memo.recall(file->status()) == blob.sha256()) {
-    if (verify == Verify::changed) return file->map();
-    return checked(store, blob, file->map());
+  const bool vouched = memo.recall(file->status()) == blob.sha256();
+  if (vouched && verify == Verify::changed) return file->map();
+
+  const std::optional<FileStatus> settled = vouched ? std::nullopt : memo.settle(*file);
+  Bytes bytes = file->map();
+  if (xxh3(bytes.view) != blob.xxh3()) {
+    memo.forget(file->status());  // damage that changed no time, once found, must stop every later load
+    fail_damaged(store.path_of(Area::blobs, blob.sha256()));
   }
-  const std::optional<FileStatus> settled = memo.settle(*file);
-  Bytes bytes = checked(store, blob, file->map());
   if (settled == file->status()) memo.remember(*settled, blob.sha256());
   return bytes;
 }

@@ -81,4 +81,14 @@ void Memo::remember(const FileStatus& status, const std::string& sha256) const {
   }
 }
 
+void Memo::forget(const FileStatus& status) const {
+  for (const std::string& folder : folders_) {
+    try {
+      files_.remove(record_path(folder, status));
+    } catch (const FileError&) {
+      // A read-only store.
+    }
+  }
+}
+
 }  // namespace preheat

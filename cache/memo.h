@@ -21,6 +21,7 @@ class Memo {
 
   // `status` must be one that any write since the bytes were read would have changed.
   void remember(const FileStatus& status, const std::string& sha256) const;
+  void forget(const FileStatus& status) const;
 
  private:
   FileSystem& files_;

@@ -52,7 +52,9 @@ void Transaction::claim_name() {
     owner_ = files_.create(owner_path_, FileSystem::Mode::keep);
     try {
       // Another process may sweep the file away before it is locked.
-      if (owner_->try_lock() && files_.status(owner_path_) == owner_->status()) return;
+      if (!owner_->try_lock()) continue;
+      const std::optional<FileStatus> named = files_.status(owner_path_);
+      if (named && named->inode == owner_->status().inode) return;
     } catch (const FileError&) {
       return;  // where nobody can lock, nobody sweeps
     }

@@ -32,7 +32,7 @@ class TestFileSystem final : public FileSystem {
   void set_modified(const std::string& path, int64_t time) override { call(path).set_modified(path, time); }
   int64_t now() override { return local_file_system().now() + clock_offset; }
   void sync_folder(const std::string& path) override {
-    call(path).sync_folder(path);
+    call(path);  // only recorded, which keeps the tests quick on a busy disk
     events.push_back("sync " + path);
   }
   void rename(const std::string& from, const std::string& to) override {

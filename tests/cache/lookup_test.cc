@@ -160,6 +160,7 @@ TEST_F(Lookup, VerifyChoosesWhichPacksAreRead) {
   Memo(store).remember(*files.status(pack), digest);  // as after damage that no time shows
   EXPECT_NO_THROW(read_image(store, variant, Verify::changed));
   EXPECT_ERROR(read_image(store, variant, Verify::all), 4, digest);
+  EXPECT_ERROR(read_image(store, variant, Verify::changed), 4, digest);
   publish(cpu);
   EXPECT_EQ(read_image(store, variant, Verify::all).weight_packs.at(0).view, weights);
   files.remove(pack);

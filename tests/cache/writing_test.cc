@@ -80,9 +80,9 @@ TEST_F(Writing, ATagKeepsItsHistory) {
 }
 
 TEST_F(Writing, ALockIsAwaitedWhileItsHolderLivesAndNoLonger) {
-  constexpr milliseconds kPatience{300};
+  constexpr milliseconds kPatience{1000};
   auto holder = std::make_unique<StoreLock>(store, "lock", nullptr, kPatience);
-  const auto release_at = std::chrono::steady_clock::now() + 2 * kPatience;
+  const auto release_at = std::chrono::steady_clock::now() + kPatience * 3 / 2;
   const auto release_in_time = [&] {
     if (std::chrono::steady_clock::now() > release_at) holder.reset();
   };

@@ -28,7 +28,7 @@ def test_run_builds_one_size_where_the_model_allows_no_range(preheat, tmp_path):
     model = network.save(tmp_path / "model.onnx")
     inputs = network.feeds(batch=3, length=5)
     assert_matches(preheat.run(model, inputs), Oracle(model)(inputs))
-    assert preheat.json("ls")["variants"][0]["dims"]["batch"] == {"min": 1, "max": 4}
+    assert preheat.json("ls")["variants"][0]["dims"] == {"batch": {"min": 1, "max": 4}, "length": {"min": 5, "max": 5}}
 
 
 def test_run_takes_bindings_from_the_inputs(preheat, tmp_path):
@@ -42,6 +42,8 @@ def test_run_takes_bindings_from_the_inputs(preheat, tmp_path):
     assert "--bind to=" in preheat.refusal("build", model)
     _, binding = save_input(tmp_path, "to", np.array([4, 3]))
     assert build(preheat, model, "--bind", binding, "--tag", "frozen")["hit"]
+    for flags in ((), ("--require-hit",)):
+        preheat.run(model, rows(3), "--bind", binding, "--shape", "to=2", *flags)
     assert preheat.run("frozen", rows(3))["y"].shape == (4, 3)
     other = (*save_input(tmp_path, "x", rows(3)["x"]), *save_input(tmp_path, "to", np.array([2, 6])))
     assert "binding of 'to'" in preheat.refusal("run", "frozen", *other)
@@ -73,6 +75,21 @@ def test_random_inputs_are_seeded_and_sized_by_the_dims(preheat, tmp_path):
     assert set(drawn["integers"].flat) == {0, 1}
     assert np.array_equal(draw("--threads", 1, "--repeat", 2)["floats"], drawn["floats"])
     assert draw("--dim", "batch=3")["integers"].shape == (3, 50)
+
+
+def test_the_default_target_is_the_gpu_if_something_was_built_for_it(preheat, tmp_path):
+    model = save_dense(tmp_path / "model.onnx")
+    with_gpu = preheat.environment(["cuda"])
+
+    def default_device(env):
+        return preheat.json("run", model, "--random-inputs", "--require-hit", env=env)["target"].split(":")[0]
+
+    build(preheat, model, *BATCH)
+    assert default_device(with_gpu) == "cpu"
+    for flags in ((), ("--no-graph", "--require-hit", "--device", 0)):
+        assert_matches(preheat.run(model, rows(5), "--target", "cuda", *flags), Oracle(model)(rows(5)))
+    assert default_device(with_gpu) == "cuda"
+    assert default_device({"CUDA_VISIBLE_DEVICES": ""}) == "cpu"
 
 
 def test_run_reports_its_phases(preheat, tmp_path):

@@ -52,7 +52,7 @@ void print_result(const BuildResult& result, const Arguments& arguments, double 
   print_table(rows);
   const std::string reference = arguments.tag.value_or(abbreviate(result.manifest));
   const std::string cache = arguments.cache.empty() ? "" : " --cache " + shell_word(arguments.cache);
-  fmt::print("Done in {}. Try it: preheat run {}{} --random-inputs\n", format_milliseconds(milliseconds), reference,
+  fmt::print("Done in {}. To run it: preheat run {}{} --random-inputs\n", format_milliseconds(milliseconds), reference,
              cache);
 }
 
