@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo bench tests test test-models lint format clean
+.PHONY: all demo bench tests test test-models gpu-bundle lint format clean
 
 all:
 	@scripts/setup.sh build
@@ -28,6 +28,10 @@ test: tests
 test-models: tests
 	@scripts/setup.sh models
 	.venv-models/bin/python -m pytest -m models
+
+gpu-bundle: tests
+	@scripts/setup.sh bundle
+	@tools/gpu_bundle/assemble.sh
 
 lint: tests
 	@scripts/setup.sh lint

@@ -2,6 +2,7 @@
 # Installs what is missing for the named parts, and says what it installs.
 #   build   compiler, libraries, NVRTC      test    test libraries and .venv
 #   lint    clang-format and clang-tidy     models  .venv-models, with PyTorch
+#   bundle  tools for the GPU bundle
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -52,8 +53,9 @@ for part in "$@"; do
       install_packages libgtest-dev libgmock-dev
       make_venv .venv requirements/test.txt
       ;;
+    bundle) install_packages binutils patchelf git ;;
     lint) install_packages clang-format-19 clang-tidy-19 git ;;
     models) make_venv .venv-models requirements/models.txt requirements/test.txt ;;
-    *) echo "setup: unknown part '$part'; the parts are build, test, lint and models" >&2; exit 2 ;;
+    *) echo "setup: unknown part '$part'; the parts are build, test, lint, models and bundle" >&2; exit 2 ;;
   esac
 done
