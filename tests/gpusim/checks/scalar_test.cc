@@ -140,6 +140,8 @@ TEST(Scalars, BitInstructions) {
     DIFFERENT(T, bfi(a, b), (b & ~0x3fe0u) | (a & 0x1ff) << 5);
     DIFFERENT(T, lop3(a, b, c), (a & b) | (~a & c));
     DIFFERENT(T, prmt(a, b), (a & 0xff) | (b >> 8 & 0xff00) | (a << 8 & 0xff0000) | (a & 0x8000 ? 0xff000000 : 0));
+    DIFFERENT(T, dp2a(a, b, c), int16_t(a) * (b >> 16 & 0xff) + int16_t(a >> 16) * (b >> 24) + c);
+    DIFFERENT(T, dp4a(a, c), (a & 0xff) + 2 * (a >> 8 & 0xff) - (a >> 24) + c);
     DIFFERENT(T, shl(a, b), b < 32 ? a << b : 0);
     DIFFERENT(T, shr(a, b), int32_t(a) >> std::min(b, 31u));
     SAME(int64_t, int64_t(int32_t(a)) * int32_t(b) + c);

@@ -30,7 +30,7 @@ I clamp_to(F a) {
 // Rounds so that a second rounding, to fewer bits, gives what one rounding would have.
 float round_to_odd(double a) {
   const float nearest = static_cast<float>(a);
-  if (nearest == a || a != a) return nearest;
+  if (nearest == a || std::isnan(a)) return nearest;
   return std::bit_cast<float>((std::bit_cast<W>(nearest) - (std::abs(nearest) > std::abs(a))) | 1);
 }
 
@@ -63,7 +63,7 @@ Reg float_to_integer(Lowering& l, Reg value, Type from, Type to) {
     const auto into = []<typename I>(I) {
       return lanewise<F>([](F a) -> I {
         constexpr I kFromNan = sizeof(F) == 8 || sizeof(I) == 8 ? I(uint64_t{1} << (8 * sizeof(I) - 1)) : 0;
-        return a != a ? kFromNan : clamp_to<I>(a);
+        return std::isnan(a) ? kFromNan : clamp_to<I>(a);
       });
     };
     if (to.bytes >= 4) return with_integer(to, into);

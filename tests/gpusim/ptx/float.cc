@@ -19,12 +19,12 @@ constexpr T kNan = std::bit_cast<T>(~std::conditional_t<sizeof(T) == 8, uint64_t
 // Of zeros, the negative one is the smaller.
 template <typename T>
 T smaller(T a, T b) {
-  return b != b || a < b || (a == b && std::signbit(a)) ? a : b;
+  return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b;
 }
 
 template <typename T>
 T larger(T a, T b) {
-  return b != b || a > b || (a == b && !std::signbit(a)) ? a : b;
+  return std::isnan(b) || a > b || (a == b && !std::signbit(a)) ? a : b;
 }
 
 template <typename T>
@@ -48,9 +48,9 @@ class FloatInstruction {
     if (op == "neg") return unary([](T a) { return -a; });
     if (op == "copysign") return binary([](T a, T b) { return std::copysign(b, a); });
     if (op == "min" && l_.take("NaN"))
-      return binary([](T a, T b) { return a != a || b != b ? kNan<T> : smaller(a, b); });
+      return binary([](T a, T b) { return std::isunordered(a, b) ? kNan<T> : smaller(a, b); });
     if (op == "max" && l_.take("NaN"))
-      return binary([](T a, T b) { return a != a || b != b ? kNan<T> : larger(a, b); });
+      return binary([](T a, T b) { return std::isunordered(a, b) ? kNan<T> : larger(a, b); });
     if (op == "min") return binary([](T a, T b) { return smaller(a, b); });
     if (op == "max") return binary([](T a, T b) { return larger(a, b); });
 

@@ -118,6 +118,26 @@ Reg sign_blind(Lowering& l, Type type) {
       {a, b, count});
 }
 
+// dp4a multiplies four bytes by four bytes, and dp2a two halves by the low or the high two bytes.
+Reg dot_product(Lowering& l, Type a_type) {
+  const Type b_type = l.take_type();
+  const uint32_t terms = l.opcode() == "dp4a" ? 4 : 2;
+  const int half = terms == 4 ? 0 : l.take_one_of({"lo", "hi"});
+  if (half < 0 || a_type.bytes != 4 || b_type.bytes != 4) l.unknown();
+  const auto field = [&](size_t operand, Type type, uint32_t position, uint32_t length) {
+    const auto extract = [](auto... in) { return extract_field(in...); };
+    return l.compute(type.kind == Type::Signed ? lanewise<int32_t, uint32_t, uint32_t>(extract)
+                                               : lanewise<uint32_t, uint32_t, uint32_t>(extract),
+                     {l.read(operand, type), l.constant(position), l.constant(length)});
+  };
+  Reg total = l.read(3, kU32);
+  for (uint32_t i = 0; i < terms; ++i) {
+    total = l.compute(lanewise<uint32_t, uint32_t, uint32_t>([](auto a, auto b, auto c) { return a * b + c; }),
+                      {field(1, a_type, i * 32 / terms, 32 / terms), field(2, b_type, half * 16 + i * 8, 8), total});
+  }
+  return total;
+}
+
 // add, sub and the second half of mad, with the carry flag read (addc) or set (.cc) as the instruction asks.
 template <typename U>
 Reg sum(Lowering& l, Reg a, Reg b) {
@@ -188,6 +208,7 @@ Reg evaluate(Lowering& l, Type type) {
   };
   if (op == "add" || op == "addc" || op == "sub" || op == "subc") return sum<U>(l, l.read(1, type), l.read(2, type));
   if (op == "mul" || op == "mad" || op == "madc") return multiply<T>(l, type);
+  if (op == "dp2a" || op == "dp4a") return dot_product(l, type);
   if (op == "setp") return compare<T>(l, l.read_extended(1, type), l.read_extended(2, type));
   if (op == "div") return binary([](T a, T b) { return divide(a, b); });
   if (op == "rem") return binary([](T a, T b) { return remainder(a, b); });

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
+#include <cmath>
 #include <cstdlib>
 #include <utility>
 
@@ -21,7 +22,7 @@ class Parser {
   Module module() {
     Module module;
     expect(".version");
-    module.version = static_cast<int>(std::bit_cast<double>(literal().bits) * 10 + 0.5);
+    module.version = std::lround(std::bit_cast<double>(literal().bits) * 10);
     expect(".target");
     if (!token_.starts_with("sm_")) unexpected();
     module.target = std::atoi(word().c_str() + 3);
