@@ -1,0 +1,46 @@
+"""libpreheat.so, through the program in examples/cpp."""
+
+import re
+import subprocess
+
+import numpy as np
+
+from support.cli import BUILD
+from support.graphs import Model
+
+LIBRARY = BUILD / "lib/libpreheat.so"
+
+
+def run_example(preheat, *words):
+    command = [BUILD / "examples/run_on_ones", *words]
+    return subprocess.run(command, env=preheat.environment(words), capture_output=True, text=True)
+
+
+def test_the_example_misses_until_the_model_is_built(preheat, target):
+    model = Model()
+    x = model.input("x", [model.dim("batch", 1, 5), 2])
+    model.output(model.MatMul(x, np.array([[1, 2, 3], [4, 5, 6]], np.float32)), "y")
+    path = model.save(preheat.folder / "model.onnx")
+    assert run_example(preheat, str(path), target).returncode == 3
+
+    preheat.call("build", path, "--target", target, "--tag", "example", *model.dim_flags())
+    by_file = run_example(preheat, str(path), target)
+    path.unlink()
+    for result in (by_file, run_example(preheat, "example", target)):
+        assert result.stdout.startswith(f"y sums to 105 on {target}:"), result.stderr
+
+
+def test_it_exports_the_public_api_alone():
+    lines = subprocess.check_output(["nm", "-DCj", "--defined-only", LIBRARY], text=True).splitlines()
+    names = {re.split(r"[(\[]", line)[0].replace("preheat::", "") for line in lines}
+    assert names == {
+        *(f"Model::{name}" for name in ("load", "target", "inputs", "outputs")),
+        *(f"Context::{name}" for name in ("Context", "~Context", "operator=", "run")),
+        *("size_of", "name_of", "typeinfo for Error", "typeinfo name for Error"),
+    }
+
+
+def test_it_links_nothing_slow_to_start():
+    needed = subprocess.check_output(["ldd", LIBRARY], text=True)
+    assert "libprotobuf-lite" in needed
+    assert not re.search(r"rocksdb|nvrtc|libcuda|libcrypto|libprotobuf\.|preheat_build", needed)
