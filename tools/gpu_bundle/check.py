@@ -46,6 +46,7 @@ def test_steps() -> list[Step]:
         Step("operators against ONNX Runtime", [*PYTEST, "cuda", "tests/compiler/onnx/test_operators.py"]),
         Step("tiny models against ONNX Runtime", [*PYTEST, "cuda", "tests/models/test_tiny.py"]),
         Step("generated kernels against the interpreter", [KERNELS_TEST, "--gtest_filter=*/cuda"]),
+        Step("the loader", ["tests/bin/loader_test", "--gtest_filter=OnGpu.*:*/cuda_*"]),
         Step("instructions as the simulator expects them", ["tests/bin/gpusim_test", "--gtest_filter=-Hostility.*"]),
         Step("export of resnet50 for the benchmark", [sys.executable, "tools/bench/zoo.py", "resnet50"]),
     ]
