@@ -12,24 +12,32 @@ typedef vf32 tile_t[TILE_ROWS][TILE_VECTORS];
 HELPER void multiply_rows(int rows, const lhs_t* const* starts, idx taps, idx depth, idx step, const rhs_t* panel,
                           const char* ahead, tile_t tile) {
   tile_t sums;
-  UNROLLED for (int r = 0; r < rows; ++r) {
-    UNROLLED for (int v = 0; v < TILE_VECTORS; ++v) sums[r][v] = (vf32){0};
+  UNROLLED
+  for (int r = 0; r < rows; ++r) {
+    UNROLLED
+    for (int v = 0; v < TILE_VECTORS; ++v) sums[r][v] = (vf32){0};
   }
   for (idx tap = 0; tap < taps; ++tap) {
     const lhs_t* row[TILE_ROWS];
-    UNROLLED for (int r = 0; r < rows; ++r) row[r] = starts[tap * TILE_ROWS + r];
+    UNROLLED
+    for (int r = 0; r < rows; ++r) row[r] = starts[tap * TILE_ROWS + r];
     // Not unrolled: GCC would interleave the steps and spill sums.
     for (idx k = 0; k < depth; ++k, panel += TILE_COLUMNS, ahead += TILE_COLUMNS * sizeof(rhs_t) / PREFETCH_PARTS) {
       __builtin_prefetch(ahead, 0, 2);
       vf32 right[TILE_VECTORS];
-      UNROLLED for (int v = 0; v < TILE_VECTORS; ++v) right[v] = LOAD_RHS(panel + v * LANES, 0, LANES);
-      UNROLLED for (int r = 0; r < rows; ++r) {
+      UNROLLED
+      for (int v = 0; v < TILE_VECTORS; ++v) right[v] = LOAD_RHS(panel + v * LANES, 0, LANES);
+      UNROLLED
+      for (int r = 0; r < rows; ++r) {
         const f32 left = WIDEN_LHS(row[r][k * step]);
-        UNROLLED for (int v = 0; v < TILE_VECTORS; ++v) sums[r][v] += left * right[v];
+        UNROLLED
+        for (int v = 0; v < TILE_VECTORS; ++v) sums[r][v] += left * right[v];
       }
     }
   }
-  UNROLLED for (int r = 0; r < rows; ++r) {
-    UNROLLED for (int v = 0; v < TILE_VECTORS; ++v) tile[r][v] = sums[r][v];
+  UNROLLED
+  for (int r = 0; r < rows; ++r) {
+    UNROLLED
+    for (int v = 0; v < TILE_VECTORS; ++v) tile[r][v] = sums[r][v];
   }
 }
