@@ -80,7 +80,7 @@ TEST(Expr, RandomExpressionsKeepTheirValueAndBounds) {
     for (int step = 0; step < 8; ++step) {
       const Sample x = pool[pool.size() - 1 - pick(4)];
       const Sample y = pool[pick(std::ssize(pool))];
-      const Sample d = divisors[pick(std::ssize(divisors))];
+      const Sample& d = divisors[pick(std::ssize(divisors))];
       Sample next;
       switch (pick(7)) {
         case 0: next = {x.expr + y.expr, x.value + y.value}; break;
