@@ -13,6 +13,7 @@ struct Judged {
   const StoredVariant* stored = nullptr;
   std::optional<Target> target;  // no value: one that only a later Preheat knows
   std::vector<Difference> differences;
+  bool runs_here = false;
 
   const pb::Request& request() const { return stored->variant.request(); }
   bool is_for(DeviceKind device) const { return target && target->device == device; }
@@ -73,22 +74,32 @@ void require_one_set_of_options(const std::string& reference, const std::vector<
   const std::string reference = quote(candidates.reference);
   if (!candidates.damage.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
   if (judged.empty() && candidates.is_model) {
-    fail(ErrorKind::miss,
-         "nothing is stored for the model {}: it was never built into this store, or its file or its external data has "
-         "changed since; `preheat build` builds it",
-         reference);
+    throw Miss(
+        MissCause::absent,
+        fmt::format("nothing is stored for the model {}: it was never built into this store, or its file or its "
+                    "external data has changed since; `preheat explain` says which, and `preheat build` builds it",
+                    reference));
   }
-  if (judged.empty()) fail(ErrorKind::miss, "the variants of {} are missing from the store; build it again", reference);
+  if (judged.empty()) {
+    throw Miss(MissCause::absent,
+               fmt::format("the variants of {} are missing from the store; build it again", reference));
+  }
 
-  const Judged& nearest =
-      *std::ranges::min_element(judged, {}, [](const Judged& one) { return one.differences.size(); });
+  const Judged& nearest = *std::ranges::min_element(
+      judged, {}, [](const Judged& one) { return std::pair(one.differences.size(), !one.runs_here); });
+  const bool is_incompatible = !nearest.runs_here && nearest.differences.size() == 1;
+  const MissReason reason = {is_incompatible ? MissCause::incompatible : MissCause::changed, nearest.stored->digest,
+                             nearest.differences};
   // A model can be built for any inputs, but a tag or a digest is all that there is.
   if (!candidates.is_model && std::ranges::all_of(nearest.differences, &Difference::is_misuse)) {
-    fail(ErrorKind::invalid, "{} does not accept this ({}); change the call, or build the model again to suit it",
-         reference, describe(nearest.differences));
+    throw Miss(reason,
+               fmt::format("{} does not accept this ({}); change the call, or build the model again to suit it",
+                           reference, describe(nearest.differences)),
+               ErrorKind::invalid);
   }
-  fail(ErrorKind::miss, "no stored variant of {} fits; the nearest, {}, differs in {}; `preheat build` builds one",
-       reference, abbreviate(nearest.stored->digest), describe(nearest.differences));
+  throw Miss(reason,
+             fmt::format("no stored variant of {} fits; the nearest, {}, differs in {}; `preheat build` builds one",
+                         reference, abbreviate(nearest.stored->digest), describe(nearest.differences)));
 }
 
 }  // namespace
@@ -101,15 +112,15 @@ const StoredVariant& choose_variant(const Candidates& candidates, const Query& q
         {&stored, known_target(stored.variant.request().target()), find_differences(stored.variant, query, omitted)});
   }
 
-  const Target machine = choose_machine(judged, query);
+  const Target machine = query.machine ? *query.machine : choose_machine(judged, query);
   if (query.target.exact && !runs_on(*query.target.exact, machine)) {
     fail(ErrorKind::invalid, "this machine is {} and cannot run code for {}; leave out --target or name an older one",
          to_string(machine), to_string(*query.target.exact));
   }
   std::vector<Judged> fitting;
   for (Judged& one : judged) {
-    const bool runs_here = one.target && runs_on(*one.target, machine);
-    if (!runs_here && std::ranges::count(one.differences, "target", &Difference::field) == 0) {
+    one.runs_here = one.target && runs_on(*one.target, machine);
+    if (!one.runs_here && std::ranges::count(one.differences, "target", &Difference::field) == 0) {
       one.differences.push_back(
           {"target", printable(one.request().target()), "one that runs on " + to_string(machine)});
     }

@@ -1,6 +1,7 @@
 #include "cache/differences.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -145,7 +146,36 @@ class Comparison {
   std::vector<Difference> found_;
 };
 
+std::map<std::string, std::string> fields_of(const pb::Request& request) {
+  std::map<std::string, std::string> fields = {{"compiler", abbreviate(request.compiler())},
+                                               {"target", printable(request.target())},
+                                               {"precision", printable(request.precision())},
+                                               {"streams", std::to_string(request.streams())}};
+  for (const pb::DimRange& dim : request.dims()) {
+    fields["dim " + quote(dim.name())] = describe_range({dim.min(), dim.max()});
+  }
+  for (const pb::InputShape& shape : request.shapes()) {
+    fields["shape of " + quote(shape.input())] = describe_axes(axes_of(shape));
+  }
+  for (const pb::Binding& binding : request.bindings()) {
+    fields["binding of " + quote(binding.input())] = "values " + abbreviate(binding.tensor());
+  }
+  return fields;
+}
+
 }  // namespace
+
+std::vector<Difference> find_differences(const pb::Request& built, const pb::Request& wanted) {
+  std::map<std::string, std::string> old_fields = fields_of(built);
+  std::map<std::string, std::string> new_fields = fields_of(wanted);
+  for (const auto& [field, value] : old_fields) new_fields.emplace(field, "none");
+  std::vector<Difference> differences;
+  for (const auto& [field, value] : new_fields) {
+    const std::string& old_value = old_fields.emplace(field, "none").first->second;
+    if (old_value != value) differences.push_back({field, old_value, value});
+  }
+  return differences;
+}
 
 std::vector<Difference> find_differences(const pb::Variant& variant, const Query& query, Omitted omitted) {
   return Comparison(variant, query, omitted).run();

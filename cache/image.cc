@@ -1,78 +1,82 @@
+#include "cache/image.h"
+
+#include <algorithm>
+#include <map>
+
 #include "base/error.h"
 #include "base/hash.h"
-#include "cache/lookup.h"
-#include "cache/memo.h"
+#include "cache/request.h"
+#include "cache/store.h"
 #include "serialize/format.h"
 
 namespace preheat {
 namespace {
 
-std::unique_ptr<File> open_blob(const Store& store, const pb::Blob& blob) {
-  const std::string path = store.path_of(Area::blobs, blob.sha256());
-  std::unique_ptr<File> file = store.files().open(path);
-  if (!file) {
-    fail(ErrorKind::miss, "the stored file {} is missing; `preheat build` of the same model and options restores it",
-         quote(path));
+// Otherwise it could be chosen for the wrong machine or key, or lose a blob to gc.
+bool describes(const pb::Variant& variant, const pb::Program& program) {
+  Blobs parts;
+  *parts.Add() = program.code();
+  parts.MergeFrom(program.weight_packs());
+  const auto is_same = [](const pb::Blob& a, const pb::Blob& b) {
+    return a.sha256() == b.sha256() && a.size() == b.size() && a.xxh3() == b.xxh3();
+  };
+  return program.target() == variant.request().target() && variant.key() == key_of(variant.request()) &&
+         std::equal(parts.begin(), parts.end(), variant.parts().begin(), variant.parts().end(), is_same);
+}
+
+class HeldBlobs final : public BlobSource {
+ public:
+  HeldBlobs(const StoredVariant& stored, Verify verify) : origin_(stored.source) {
+    const ProgramImage image = read_image(stored, verify);
+    held_[image.program.code().sha256()] = image.code;
+    for (size_t i = 0; i < image.weight_packs.size(); ++i) {
+      held_[image.program.weight_packs(static_cast<int>(i)).sha256()] = image.weight_packs[i];
+    }
+    for (const pb::Blob& blob : blobs_named_by(stored.variant)) {
+      if (!held_.contains(blob.sha256())) held_[blob.sha256()] = origin_->read(blob);
+    }
   }
-  const FileStatus status = file->status();
-  if (!status.regular || status.size != blob.size()) fail_damaged(path);
-  return file;
-}
 
-Bytes checked(const Store& store, const pb::Blob& blob, Bytes bytes) {
-  if (xxh3(bytes.view) != blob.xxh3()) fail_damaged(store.path_of(Area::blobs, blob.sha256()));
-  return bytes;
-}
+  const std::string& location() const override { return origin_->location(); }
+  const Store* store() const override { return origin_->store(); }
+  Bytes read(const pb::Blob& blob) const override { return held_.at(blob.sha256()); }
 
-// A private copy, so that the bytes that are used are those that were checked.
-Bytes read_blob(const Store& store, const pb::Blob& blob) {
-  return checked(store, blob, Bytes::own(open_blob(store, blob)->read()));
-}
-
-Bytes map_blob(const Store& store, const Memo& memo, const pb::Blob& blob, Verify verify) {
-  const std::unique_ptr<File> file = open_blob(store, blob);
-  if (verify == Verify::code) return file->map();
-  const bool vouched = memo.recall(file->status()) == blob.sha256();
-  if (vouched && verify == Verify::changed) return file->map();
-
-  const std::optional<FileStatus> settled = vouched ? std::nullopt : memo.settle(*file);
-  Bytes bytes = file->map();
-  if (xxh3(bytes.view) != blob.xxh3()) {
-    memo.forget(file->status());  // damage that changed no time, once found, must stop every later load
-    fail_damaged(store.path_of(Area::blobs, blob.sha256()));
+  std::vector<Bytes> map(const Blobs& blobs, Verify /*verify*/) const override {
+    std::vector<Bytes> mapped;
+    for (const pb::Blob& blob : blobs) mapped.push_back(read(blob));
+    return mapped;
   }
-  if (settled == file->status()) memo.remember(*settled, blob.sha256());
-  return bytes;
-}
+
+ private:
+  std::shared_ptr<const BlobSource> origin_;
+  std::map<std::string, Bytes> held_;
+};
 
 }  // namespace
 
-pb::Program read_program(const Store& store, const pb::Variant& variant) {
+pb::Program read_program(const StoredVariant& stored) {
+  const pb::Variant& variant = stored.variant;
   if (variant.programs_size() != 1) {
     fail(ErrorKind::invalid, "this variant has a program for each of {} ranks, and this Preheat runs only one",
          variant.programs_size());
   }
-  return decode_program(read_blob(store, variant.programs(0)).view);
+  pb::Program program = decode_program(stored.source->read(variant.programs(0)).view);
+  if (!describes(variant, program)) {
+    fail(ErrorKind::corrupt, "the variant {} in {} does not match its program; build the model again",
+         abbreviate(stored.digest), quote(stored.source->location()));
+  }
+  return program;
 }
 
-ProgramImage read_image(const Store& store, const pb::Variant& variant, Verify verify) {
-  ProgramImage image = {.program = read_program(store, variant)};
-  image.code = read_blob(store, image.program.code());
-  const Memo memo(store);
-  for (const pb::Blob& pack : image.program.weight_packs()) {
-    image.weight_packs.push_back(map_blob(store, memo, pack, verify));
-  }
-  store.note_use(variant);
+ProgramImage read_image(const StoredVariant& stored, Verify verify) {
+  ProgramImage image = {.program = read_program(stored)};
+  image.code = stored.source->read(image.program.code());
+  image.weight_packs = stored.source->map(image.program.weight_packs(), verify);
   return image;
 }
 
-bool has_intact_blob(const Store& store, const pb::Blob& blob) {
-  try {
-    checked(store, blob, open_blob(store, blob)->map());
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
+StoredVariant hold_open(const StoredVariant& stored, Verify verify) {
+  return {stored.digest, stored.variant, std::make_shared<HeldBlobs>(stored, verify)};
 }
 
 }  // namespace preheat

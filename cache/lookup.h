@@ -1,9 +1,4 @@
-// The store's read side: from a reference to a program that is ready to run. It takes no lock, opens no database and
-// works on a read-only store. The three steps are apart so that a caller can time them:
-//
-//   const Candidates candidates = find_candidates(store, reference);
-//   const StoredVariant& chosen = choose_variant(candidates, query);
-//   ProgramImage image = read_image(store, chosen.variant);
+// From a reference to a variant. It takes no lock, opens no database and works on a read-only store.
 #pragma once
 
 #include <functional>
@@ -12,24 +7,28 @@
 #include <string>
 #include <vector>
 
+#include "cache/cache.h"
 #include "cache/request.h"
-#include "cache/store.h"
-#include "serialize/image.h"
 
 namespace preheat {
 
 // The variants that a reference stands for.
 struct Candidates {
   std::string reference;
-  bool is_model = false;  // an .onnx file, as opposed to a tag or a digest
-  std::string manifest;   // where the reference leads to one
+  bool is_model = false;  // an .onnx file, as opposed to a tag, a digest or a package
+  bool is_tag = false;
+  std::string model;     // an .onnx file's digest
+  std::string manifest;  // where the reference leads to one
   std::vector<StoredVariant> variants;
   std::string damage;  // what was wrong with an entry of the model that had to be skipped
 };
 
-// A name that ends in .onnx is a model. Any other is tried as a tag, as a digest or its prefix, then as a model.
-// Throws ErrorKind::miss if it is none of these.
-Candidates find_candidates(const Store& store, const std::string& reference);
+// A name that ends in .onnx is a model, and one in .heat a package. Any other is tried as a tag, as a digest or its
+// prefix, then as a file. Throws a Miss if it is none of these.
+Candidates find_candidates(const Cache& cache, const std::string& reference);
+
+// The digits, if the reference could be the start of a digest.
+std::optional<std::string> digest_prefix(const std::string& reference);
 
 struct Query {
   TargetChoice target;
@@ -40,28 +39,15 @@ struct Query {
   // The GPU's compute capability (90 for 9.0), or nothing if there is no GPU; it throws if there is an unusable one.
   // Called only when the answer matters.
   std::function<std::optional<int>()> probe_gpu;
+  // Asks for such a machine instead of this one.
+  std::optional<Target> machine;
 };
 
-// The best variant that fits the query and runs here. Otherwise it throws ErrorKind::miss, naming the fields in which
+// The best variant that fits the query and runs here. Otherwise it throws a Miss, naming the fields in which
 // the nearest one differs.
 const StoredVariant& choose_variant(const Candidates& candidates, const Query& query);
 
 // Those that have the options that the query gives, whether or not they run here.
 std::vector<StoredVariant> filter_variants(const Candidates& candidates, const Query& query);
-
-// Which weight packs are checked against their checksums. The program and the code always are.
-enum class Verify {
-  code,     // none
-  changed,  // those whose files the memo does not vouch for
-  all,
-};
-
-// A missing blob is ErrorKind::miss, and a damaged one ErrorKind::corrupt.
-pb::Program read_program(const Store& store, const pb::Variant& variant);
-// Every blob is open on return, so removing them from the store does no harm. It notes the variant's use.
-ProgramImage read_image(const Store& store, const pb::Variant& variant, Verify verify = Verify::changed);
-
-// Whether the store has the blob, undamaged.
-bool has_intact_blob(const Store& store, const pb::Blob& blob);
 
 }  // namespace preheat

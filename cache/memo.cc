@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "cache/node.h"
+#include "cache/store_writer.h"
 
 namespace preheat {
 namespace {
@@ -9,11 +11,54 @@ namespace {
 // A second write within one tick of the file system's clock changes no time, and the coarsest clocks tick in seconds.
 constexpr int64_t kSettlingTime = 2 * kNanosecondsPerSecond;
 
-std::string record_path(const std::string& folder, const FileStatus& status) {
-  return fmt::format("{}/{:x}-{:x}", folder, status.device, status.inode);
+bool describes(const pb::FileDigest& record, const FileStatus& status) {
+  return record.device() == status.device && record.inode() == status.inode && record.size() == status.size &&
+         record.modified() == status.modified && record.changed() == status.changed && is_sha256(record.sha256());
 }
 
-pb::FileDigest make_record(const FileStatus& status, const std::string& sha256) {
+std::optional<Store> home_of_memo(const Store& store) {
+  try {
+    return store.is_shared() ? node_store(store.files()) : node_store_for(store);
+  } catch (const FileError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Memo::Memo(const Store& store) : Memo(store.files(), home_of_memo(store)) {}
+
+Memo::Memo(FileSystem& files) : Memo(files, node_store(files)) {}
+
+std::string Memo::record_path(const FileStatus& status, std::string_view part) const {
+  return fmt::format("{}/memo/{:x}-{:x}{}{}", home_->root(), status.device, status.inode, part.empty() ? "" : "-",
+                     part);
+}
+
+std::optional<std::string> Memo::recall(const FileStatus& status, std::string_view part) const {
+  try {
+    const auto record = home_ ? read_record<pb::FileDigest>(*files_, record_path(status, part)) : std::nullopt;
+    if (record && describes(*record, status)) return record->sha256();
+  } catch (const Error&) {
+    // As good as forgotten.
+  }
+  return std::nullopt;
+}
+
+bool Memo::settle(const OpenFile& file) const {
+  try {
+    if (file.status.changed >= files_->now() - kSettlingTime || !file.file->has_reliable_times()) return false;
+    // A write through a mapping changes the times only if it finds the page clean.
+    file.file->sync();
+    return file.file->status() == file.status;
+  } catch (const FileError&) {
+    return false;
+  }
+}
+
+void Memo::remember(const std::string& path, const FileStatus& status, const std::string& sha256,
+                    std::string_view part) const {
+  if (!home_) return;
   pb::FileDigest record;
   record.set_device(status.device);
   record.set_inode(status.inode);
@@ -21,73 +66,57 @@ pb::FileDigest make_record(const FileStatus& status, const std::string& sha256) 
   record.set_modified(status.modified);
   record.set_changed(status.changed);
   record.set_sha256(sha256);
-  return record;
-}
-
-bool describes(const pb::FileDigest& record, const FileStatus& status) {
-  return record.device() == status.device && record.inode() == status.inode && record.size() == status.size &&
-         record.modified() == status.modified && record.changed() == status.changed && is_sha256(record.sha256());
-}
-
-}  // namespace
-
-Memo::Memo(const Store& store) : files_(store.files()) {
   try {
-    const std::optional<FileStatus> root = files_.status(store.root());
-    if (!root) return;  // a mere look-up does not create a store
-    if (root->mine) folders_.push_back(store.root() + "/memo");
-    if (root->mine && files_.is_writable(store.root())) return;
-    if (const auto own = user_cache_folder()) folders_.push_back(Store(*own, files_).root() + "/memo");
-  } catch (const FileError&) {
-    // Whatever reads the store next reports it.
-  }
-}
-
-std::optional<std::string> Memo::recall(const FileStatus& status) const {
-  for (const std::string& folder : folders_) {
-    try {
-      const std::unique_ptr<File> file = files_.open(record_path(folder, status));
-      pb::FileDigest record;
-      if (file && decode_record(file->read(), record) && describes(record, status)) return record.sha256();
-    } catch (const FileError&) {
-      // As good as forgotten.
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<FileStatus> Memo::settle(File& file) const {
-  const auto is_old = [&](const FileStatus& status) { return status.changed < files_.now() - kSettlingTime; };
-  try {
-    if (!is_old(file.status()) || !file.has_reliable_times()) return std::nullopt;
-    // A write through a mapping changes the times only if it finds the page clean.
-    file.sync();
-    const FileStatus status = file.status();
-    if (is_old(status)) return status;
-  } catch (const FileError&) {
-    // Not settled, then.
-  }
-  return std::nullopt;
-}
-
-void Memo::remember(const FileStatus& status, const std::string& sha256) const {
-  if (folders_.empty()) return;
-  try {
-    make_folders(files_, folders_.back());
+    record.set_path(files_->resolve(path).value_or(""));
     // In place, since a torn record fails its checksum.
-    write_file(files_, record_path(folders_.back(), status), encode_record(make_record(status, sha256)));
-  } catch (const FileError&) {
+    StoreWriter(*home_).create(record_path(status, part), FileSystem::Mode::truncate)->append(encode_record(record));
+  } catch (const Error&) {
     // The file will be hashed again.
   }
 }
 
-void Memo::forget(const FileStatus& status) const {
-  for (const std::string& folder : folders_) {
+void Memo::forget(const FileStatus& status, std::string_view part) const {
+  try {
+    if (home_) files_->remove(record_path(status, part));
+  } catch (const FileError&) {
+    // Nothing more can be done.
+  }
+}
+
+bool Memo::check_blob(const OpenFile& file, const pb::Blob& blob, std::string_view bytes, Verify verify) const {
+  if (bytes.size() != blob.size()) return false;
+  if (verify == Verify::code) return true;
+  const std::string part = bytes.size() == file.status.size ? "" : blob.sha256();
+  const bool vouched = recall(file.status, part) == blob.sha256();
+  if (vouched && verify == Verify::changed) return true;
+
+  const bool settled = !vouched && home_ && settle(file);
+  if (xxh3(bytes) != blob.xxh3()) {
+    forget(file.status, part);  // damage that changed no time, once found, must stop every later load
+    return false;
+  }
+  if (settled && file.file->status() == file.status) remember(file.path, file.status, blob.sha256(), part);
+  return true;
+}
+
+void Memo::tidy() const {
+  if (!home_) return;
+  const auto is_current = [&](const std::string& path) {
     try {
-      files_.remove(record_path(folder, status));
-    } catch (const FileError&) {
-      // A read-only store.
+      const auto record = read_record<pb::FileDigest>(*files_, path);
+      const auto status = record ? files_->status(record->path()) : std::nullopt;
+      return status && describes(*record, *status);
+    } catch (const Error&) {
+      return false;
     }
+  };
+  try {
+    const std::string folder = home_->root() + "/memo/";
+    for (const std::string& name : files_->list(home_->root() + "/memo")) {
+      if (!is_current(folder + name)) remove_tree(*files_, folder + name);
+    }
+  } catch (const FileError&) {
+    // The records are small.
   }
 }
 

@@ -2,30 +2,53 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "cache/store.h"
 
 namespace preheat {
 
-// Remembers files' digests by their status, so that a hit does not hash gigabytes. It lives in the store or, where
-// that is read-only or another user's, in this user's own cache folder. It never fails: it only forgets.
+struct OpenFile {
+  std::string path;
+  std::unique_ptr<File> file;
+  FileStatus status;  // when it was opened
+};
+
+// Remembers files' digests by their status, so that a hit does not hash gigabytes. It never fails: it only forgets.
 class Memo {
  public:
+  // In the store or, where that is shared or keeps no node files, in the node's.
   explicit Memo(const Store& store);
+  // In the node's store.
+  explicit Memo(FileSystem& files);
+  // Remembers nothing, so that a look-up in a store that does not exist leaves no trace.
+  static Memo none(FileSystem& files) { return {files, std::nullopt}; }
 
-  std::optional<std::string> recall(const FileStatus& status) const;
+  FileSystem& files() const { return *files_; }
 
-  // The file's status, if any write from now on is sure to change it. Call it before reading the bytes.
-  std::optional<FileStatus> settle(File& file) const;
+  // `part` tells apart the blobs of one package.
+  std::optional<std::string> recall(const FileStatus& status, std::string_view part = "") const;
+
+  // Whether any write from now on is sure to change the file's status. Ask before reading the bytes.
+  bool settle(const OpenFile& file) const;
 
   // `status` must be one that any write since the bytes were read would have changed.
-  void remember(const FileStatus& status, const std::string& sha256) const;
-  void forget(const FileStatus& status) const;
+  void remember(const std::string& path, const FileStatus& status, const std::string& sha256,
+                std::string_view part = "") const;
+  void forget(const FileStatus& status, std::string_view part = "") const;
+
+  // Whether `bytes`, mapped from the file, are the blob's, as far as `verify` asks.
+  bool check_blob(const OpenFile& file, const pb::Blob& blob, std::string_view bytes, Verify verify) const;
+
+  // Drops the records of files that have changed or gone.
+  void tidy() const;
 
  private:
-  FileSystem& files_;
-  std::vector<std::string> folders_;  // all are read; the last is written
+  Memo(FileSystem& files, std::optional<Store> home) : files_(&files), home_(std::move(home)) {}
+
+  std::string record_path(const FileStatus& status, std::string_view part) const;
+
+  FileSystem* files_;
+  std::optional<Store> home_;
 };
 
 }  // namespace preheat

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "cache/memo.h"
 
 namespace preheat {
 namespace {
@@ -23,23 +22,22 @@ bool is_inside(const std::string& path, const std::string& folder) {
 
 }  // namespace
 
-ModelFiles::ModelFiles(const Store& store, const std::string& path) : store_(store), onnx_(open_and_hash(path)) {}
+ModelFiles::ModelFiles(Memo memo, const std::string& path) : memo_(std::move(memo)), onnx_(open_and_hash(path)) {}
 
 ModelFiles::HashedFile ModelFiles::open_and_hash(const std::string& path) const {
   try {
-    // Before opening it, which would wait on a pipe.
-    const std::optional<FileStatus> found = store_.files().status(path);
-    if (found && !found->regular) fail(ErrorKind::invalid, "{} is not a regular file", quote(path));
-    const std::unique_ptr<File> file = store_.files().open(path);
-    if (!file) fail(ErrorKind::invalid, "there is no file {}; check the path", quote(path));
+    OpenFile opened = {path, memo_.files().open(path)};
+    if (!opened.file) fail(ErrorKind::invalid, "there is no file {}; check the path", quote(path));
+    opened.status = opened.file->status();
+    if (!opened.status.regular) fail(ErrorKind::invalid, "{} is not a regular file", quote(path));
 
-    const Memo memo(store_);
-    HashedFile hashed = {.path = path, .status = file->status(), .bytes = file->map()};
-    const std::optional<std::string> known = memo.recall(hashed.status);
-    hashed.settled = known || memo.settle(*file) == hashed.status;
+    HashedFile hashed = {.path = path, .status = opened.status, .bytes = opened.file->map()};
+    const std::optional<std::string> known = memo_.recall(hashed.status);
+    if (!known) refuse_lfs_pointer(hashed.bytes.view, path);
+    hashed.settled = known || memo_.settle(opened);
     hashed.digest = known ? *known : sha256(hashed.bytes.view);
-    if (file->status() != hashed.status) fail_changed(path);
-    if (hashed.settled && !known) memo.remember(hashed.status, hashed.digest);
+    if (opened.file->status() != hashed.status) fail_changed(path);
+    if (hashed.settled && !known) memo_.remember(path, hashed.status, hashed.digest);
     return hashed;
   } catch (const FileError& error) {
     throw Error(ErrorKind::invalid, error.what());
@@ -54,7 +52,7 @@ std::string ModelFiles::resolve_location(const std::string& location) const {
          "data beside it",
          model, quote(location));
   }
-  FileSystem& files = store_.files();
+  FileSystem& files = memo_.files();
   const std::string folder = folder_of(onnx_.path);
   const std::string path = folder + "/" + location;
   const std::optional<std::string> real_path = files.resolve(path);
@@ -97,12 +95,11 @@ std::string ModelFiles::digest() const {
   return sha256(listing);
 }
 
-void ModelFiles::confirm_unchanged() const {
-  const Memo memo(store_);
+void ModelFiles::confirm_unchanged(const Memo& memo) const {
   const auto confirm = [&](const HashedFile& file) {
-    if (store_.files().status(file.path) != file.status) fail_changed(file.path);
+    if (memo_.files().status(file.path) != file.status) fail_changed(file.path);
     if (file.settled) {
-      memo.remember(file.status, file.digest);  // there may have been no store to remember it in before
+      if (!memo.recall(file.status)) memo.remember(file.path, file.status, file.digest);
     } else if (open_and_hash(file.path).digest != file.digest) {
       fail_changed(file.path);
     }

@@ -4,14 +4,14 @@
 #include <span>
 #include <string>
 
-#include "cache/store.h"
+#include "cache/memo.h"
 
 namespace preheat {
 
-// An .onnx file and its external data, mapped and hashed. The store's memo spares the hashing where it can.
+// An .onnx file and its external data, mapped and hashed. The memo spares the hashing where it can.
 class ModelFiles {
  public:
-  ModelFiles(const Store& store, const std::string& path);
+  ModelFiles(Memo memo, const std::string& path);
 
   // A location must stay inside the model's folder. Where the model is itself a link, as in a Hugging Face snapshot,
   // a link may also lead into the folder of the model's real file.
@@ -23,8 +23,9 @@ class ModelFiles {
   // Covers every file. With no external data it is the .onnx file's own SHA-256.
   std::string digest() const;
 
-  // Throws unless the mapped bytes are still those that were hashed.
-  void confirm_unchanged() const;
+  // Throws unless the mapped bytes are still those that were hashed. It leaves their digests in `memo`, which
+  // is that of a store that may not have existed at the time.
+  void confirm_unchanged(const Memo& memo) const;
 
  private:
   struct HashedFile {
@@ -38,7 +39,7 @@ class ModelFiles {
   HashedFile open_and_hash(const std::string& path) const;
   std::string resolve_location(const std::string& location) const;
 
-  Store store_;
+  Memo memo_;
   HashedFile onnx_;
   std::map<std::string, HashedFile> external_;
 };

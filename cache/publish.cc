@@ -1,93 +1,149 @@
 #include "cache/publish.h"
 
-#include <map>
+#include <algorithm>
 
-#include "cache/lock.h"
+#include "base/error.h"
+#include "cache/image.h"
+#include "cache/manifest.h"
 #include "cache/request.h"
+#include "cache/tags.h"
 #include "serialize/format.h"
 
 namespace preheat {
 namespace {
 
-// Every load by tag reads the whole history.
-constexpr int kMaxTagHistory = 1000;
-
-void publish_file(const Store& store, const std::string& path, const std::string& bytes) {
-  const std::unique_ptr<File> existing = store.files().open(path);
-  if (existing && existing->status().size == bytes.size() && existing->read() == bytes) return;
-  Transaction transaction(store);
-  transaction.add_file(path, bytes);
-  transaction.commit();
+bool has_file(const Store& store, const std::string& path, std::string_view bytes) {
+  return unless_damaged([&] { return read_small_file(store.files(), path); }) == bytes;
 }
 
-// A damaged tag starts afresh.
-pb::Tag read_tag_or_empty(const Store& store, const std::string& name) {
-  try {
-    return store.read_tag(name).value_or(pb::Tag());
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::corrupt) throw;
-    return {};
+bool has_external_record(const Store& store, const pb::Variant& variant) {
+  return !variant.has_external() || has_file(store, store.path_of(Area::external_files, variant.external().onnx()),
+                                             encode_record(variant.external()));
+}
+
+void add_external_record(Transaction& transaction, const pb::Variant& variant) {
+  const Store& store = transaction.store();
+  if (has_external_record(store, variant)) return;
+  transaction.add_file(store.path_of(Area::external_files, variant.external().onnx()),
+                       encode_record(variant.external()));
+}
+
+bool lies_in(const Store& store, const StoredVariant& stored) {
+  return stored.source->store() != nullptr && stored.source->store()->folder() == store.folder();
+}
+
+bool has_blobs(const Store& store, const pb::Variant& variant) {
+  const Blobs blobs = blobs_named_by(variant);
+  return std::all_of(blobs.begin(), blobs.end(), [&](const pb::Blob& blob) {
+    return store.files().status(store.path_of(Area::blobs, blob.sha256())).has_value();
+  });
+}
+
+void copy_blobs(Transaction& transaction, const StoredVariant& stored, const SetOptions& options) {
+  const Blobs blobs = blobs_named_by(stored.variant);
+  const std::vector<Bytes> mapped = stored.source->map(blobs, Verify::code);
+  for (int i = 0; i < blobs.size(); ++i) {
+    if (options.while_working) options.while_working();
+    if (transaction.copy_blob(blobs[i], mapped[i])) continue;
+    fail(ErrorKind::corrupt, "the blob {} in {} is damaged: it does not have its digest; get or build it again",
+         abbreviate(blobs[i].sha256()), quote(stored.source->location()));
   }
 }
 
-bool points_to(const pb::Tag& tag, const std::string& manifest) {
-  return !tag.history().empty() && tag.history().rbegin()->manifest() == manifest;
+// A package holds neither a name nor a time, since its bytes depend on the program alone.
+pb::Entry entry_for_copy(const StoredVariant& stored) {
+  const Store* origin = stored.source->store();
+  pb::Entry entry;
+  if (origin == nullptr) {
+    entry.set_model_name(file_name_of(stored.source->location()));
+  } else {
+    const auto read = [&] { return origin->read_entry(stored.variant.request().model(), stored.variant.key()); };
+    entry = unless_damaged(read).value_or(entry);
+  }
+  entry.set_variant(stored.digest);
+  return entry;
 }
 
 }  // namespace
 
-StoredVariant publish_variant(const Store& store, Transaction& transaction, const pb::Program& program,
-                              pb::Variant variant, pb::Entry entry) {
+StoredVariant publish_variant(Transaction& transaction, const pb::Program& program, pb::Variant variant,
+                              pb::Entry entry) {
+  const Store& store = transaction.store();
   variant.set_format_version(kStoreFormat);
   variant.set_key(key_of(variant.request()));
   *variant.add_programs() = transaction.add_blob(encode_program(program));
   *variant.add_parts() = program.code();
   variant.mutable_parts()->MergeFrom(program.weight_packs());
-  entry.set_variant(transaction.add_named_by_digest(Area::variants, variant.SerializeAsString()));
   transaction.commit();
+
+  const std::string bytes = variant.SerializeAsString();
+  entry.set_variant(sha256(bytes));
+  transaction.add_file(store.path_of(Area::variants, entry.variant()), bytes);
+  add_external_record(transaction, variant);
+  transaction.commit();
+  store.note_use(entry.variant());  // by the clock that later uses go by, which is finer than the file system's
 
   transaction.add_file(store.entry_path(variant.request().model(), variant.key()), encode_record(entry));
   transaction.commit();
-  return {entry.variant(), std::move(variant)};
+  return hold_open({entry.variant(), std::move(variant), blobs_of(store)}, Verify::code);
 }
 
-void publish_external_files(const Store& store, const std::string& onnx_digest,
-                            std::span<const std::string> locations) {
-  if (locations.empty()) return;
-  pb::ExternalFiles record;
-  for (const std::string& location : locations) record.add_locations(location);
-  publish_file(store, store.path_of(Area::external_files, onnx_digest), encode_record(record));
+void add_missing_records(Transaction& transaction, const StoredVariant& stored) {
+  const Store& store = transaction.store();
+  const std::string& model = stored.variant.request().model();
+  add_external_record(transaction, stored.variant);
+  if (unless_damaged([&] { return store.read_variant_for(model, stored.variant.key()); })) return;
+  transaction.add_file(store.entry_path(model, stored.variant.key()), encode_record(entry_for_copy(stored)));
 }
 
-std::string publish_manifest(const Store& store, std::span<const StoredVariant> variants) {
-  pb::Manifest manifest;
-  manifest.set_format_version(kStoreFormat);
-  std::map<std::string, std::string> targets;
+std::string publish_set(const Store& store, std::span<const StoredVariant> variants, const SetOptions& options) {
+  const std::string manifest = encode_manifest(variants);
+  std::string digest = sha256(manifest);
+  const std::string manifest_path = store.path_of(Area::manifests, digest);
+  const bool copies = options.copy || options.pin || !options.tag.empty();
+  std::vector<StoredVariant> own;  // those that the store is to have
   for (const StoredVariant& stored : variants) {
-    manifest.set_model(stored.variant.request().model());
-    targets[stored.digest] = stored.variant.request().target();
+    if (copies || lies_in(store, stored)) own.push_back(stored);
   }
-  for (const auto& [digest, target] : targets) {
-    pb::Manifest::Item& item = *manifest.add_items();
-    item.set_variant(digest);
-    item.set_target(target);
+  const auto has_variant = [&](const StoredVariant& stored) {
+    return has_file(store, store.path_of(Area::variants, stored.digest), encode_variant(stored));
+  };
+  const auto is_in_place = [&](const StoredVariant& stored) {
+    return lies_in(store, stored) && has_variant(stored) && has_external_record(store, stored.variant);
+  };
+  const Store& lister = own.empty() ? *variants[0].source->store() : store;
+  if (!options.pin && std::ranges::all_of(own, is_in_place) &&
+      has_file(lister, lister.path_of(Area::manifests, digest), manifest) &&
+      (options.tag.empty() || tag_points_to(store, options.tag, digest))) {
+    return digest;
   }
-  const std::string bytes = manifest.SerializeAsString();
-  std::string digest = sha256(bytes);
-  publish_file(store, store.path_of(Area::manifests, digest), bytes);
-  return digest;
-}
 
-void set_tag(const Store& store, const std::string& name, const std::string& manifest) {
-  if (points_to(read_tag_or_empty(store, name), manifest)) return;
-  const StoreLock lock(store, "tags");
-  pb::Tag tag = read_tag_or_empty(store, name);
-  if (points_to(tag, manifest)) return;
-  if (tag.history_size() >= kMaxTagHistory) tag.mutable_history()->DeleteSubrange(0, 1);
-  pb::Tag::Value& value = *tag.add_history();
-  value.set_manifest(manifest);
-  value.set_set_at(store.files().now() / kNanosecondsPerSecond);
-  publish_file(store, store.tag_path(name), encode_record(tag));
+  Transaction transaction(store, options.while_working);
+  for (const StoredVariant& stored : own) {
+    if (!lies_in(store, stored)) copy_blobs(transaction, stored, options);
+  }
+  transaction.lock();
+  for (const StoredVariant& stored : own) {
+    if (lies_in(store, stored) && !has_blobs(store, stored.variant)) copy_blobs(transaction, stored, options);
+  }
+  transaction.commit();
+
+  for (const StoredVariant& stored : own) {
+    if (!has_variant(stored))
+      transaction.add_file(store.path_of(Area::variants, stored.digest), encode_variant(stored));
+  }
+  transaction.commit();
+
+  for (const StoredVariant& stored : own) {
+    store.note_use(stored.digest);
+    add_missing_records(transaction, stored);
+    if (options.pin) transaction.add_file(store.path_of(Area::pins, stored.digest), "");
+  }
+  transaction.add_file(manifest_path, manifest);
+  transaction.commit();
+
+  if (!options.tag.empty()) commit_tag(transaction, options.tag, digest);
+  return digest;
 }
 
 }  // namespace preheat

@@ -1,26 +1,33 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 
-#include "cache/store.h"
 #include "cache/transaction.h"
 
 namespace preheat {
 
-// Adds the program to the transaction that holds its code and packs, commits them, and only then files the entry for
-// the variant's key. `variant` comes with its request, toolchain and inputs.
-StoredVariant publish_variant(const Store& store, Transaction& transaction, const pb::Program& program,
-                              pb::Variant variant, pb::Entry entry);
+// Adds the program to the transaction that holds its code and packs, commits them, and only then files the variant and
+// the entry for its key. `variant` comes with its request, toolchain, inputs, outline and external files. The result is
+// held open.
+StoredVariant publish_variant(Transaction& transaction, const pb::Program& program, pb::Variant variant,
+                              pb::Entry entry);
 
-// The rest write only what the store lacks, so a build that hits needs no writable store.
+struct SetOptions {
+  std::string tag;
+  bool pin = false;
+  // Whether to copy variants that lie elsewhere. A tag or a pin implies it, so that a store needs no other.
+  bool copy = false;
+  std::function<void()> while_working;  // may throw to give up
+};
 
-void publish_external_files(const Store& store, const std::string& onnx_digest, std::span<const std::string> locations);
+// Files the manifest of these variants of one model, and returns its digest. Those that were collected meanwhile are
+// put back, so they should be held open. It writes only what the store lacks: a build that hits needs no writable one.
+std::string publish_set(const Store& store, std::span<const StoredVariant> variants, const SetOptions& options = {});
 
-// Returns the manifest's digest. The variants are of one model.
-std::string publish_manifest(const Store& store, std::span<const StoredVariant> variants);
-
-// The manifest that the tag pointed to stays in its history.
-void set_tag(const Store& store, const std::string& name, const std::string& manifest);
+// Adds the entry, and the record of the model's external files, where they are missing or damaged. The transaction is
+// locked, and its store has the variant.
+void add_missing_records(Transaction& transaction, const StoredVariant& stored);
 
 }  // namespace preheat

@@ -1,7 +1,11 @@
+#include <algorithm>
+#include <set>
+
 #include "base/error.h"
 #include "base/hash.h"
 #include "cache/lookup.h"
 #include "cache/model_files.h"
+#include "cache/package.h"
 
 namespace preheat {
 namespace {
@@ -20,66 +24,92 @@ auto skipping_damage(Candidates& found, Read read) -> decltype(read()) {
   }
 }
 
-void add_model(const Store& store, Candidates& found) {
+template <typename Read>
+auto read_from_first(const Cache& cache, Read read) -> decltype(read(cache.stores()[0])) {
+  for (const Store& store : cache.stores()) {
+    if (auto value = read(store)) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<StoredVariant> read_variant(const Cache& cache, const std::string& digest) {
+  return read_from_first(cache, [&](const Store& store) { return store.read_variant(digest); });
+}
+
+void add_model(const Cache& cache, Candidates& found) {
   found.is_model = true;
-  ModelFiles model(store, found.reference);
+  ModelFiles model(cache.memo(), found.reference);
   // Without this record a model with external data gets a digest that nothing is filed under, and so misses.
-  if (const auto external = skipping_damage(found, [&] { return store.read_external_files(model.onnx_digest()); })) {
+  const auto external = read_from_first(cache, [&](const Store& store) {
+    return skipping_damage(found, [&] { return store.read_external_files(model.onnx_digest()); });
+  });
+  if (external) {
     model.add_external_data(std::vector<std::string>(external->locations().begin(), external->locations().end()));
   }
-  const std::string digest = model.digest();
-  for (const std::string& key : store.list_keys(digest)) {
-    if (auto stored = skipping_damage(found, [&] { return store.read_variant_for(digest, key); })) {
-      found.variants.push_back(std::move(*stored));
+  found.model = model.digest();
+  std::set<std::string> keys;
+  for (const Store& store : cache.stores()) {
+    for (const std::string& key : store.list_keys(found.model)) {
+      if (keys.contains(key)) continue;
+      if (auto stored = skipping_damage(found, [&] { return store.read_variant_for(found.model, key); })) {
+        found.variants.push_back(std::move(*stored));
+        keys.insert(key);
+      }
     }
   }
 }
 
-bool add_manifest(const Store& store, const std::string& digest, Candidates& found) {
-  const std::optional<pb::Manifest> manifest = store.read_manifest(digest);
+bool add_manifest(const Cache& cache, const std::string& digest, Candidates& found) {
+  const auto manifest = read_from_first(cache, [&](const Store& store) { return store.read_manifest(digest); });
   if (!manifest) return false;
   found.manifest = digest;
   for (const pb::Manifest::Item& item : manifest->items()) {
-    if (auto stored = store.read_variant(item.variant())) found.variants.push_back(std::move(*stored));
+    if (auto stored = read_variant(cache, item.variant())) found.variants.push_back(std::move(*stored));
   }
   return true;
 }
 
-bool add_tag(const Store& store, Candidates& found) {
-  const std::optional<pb::Tag> tag = is_tag_name(found.reference) ? store.read_tag(found.reference) : std::nullopt;
+bool add_tag(const Cache& cache, Candidates& found) {
+  if (!is_tag_name(found.reference)) return false;
+  const auto tag = read_from_first(cache, [&](const Store& store) { return store.read_tag(found.reference); });
   if (!tag) return false;
-  const std::string& manifest = tag->history().rbegin()->manifest();
-  if (!add_manifest(store, manifest, found)) {
-    fail(ErrorKind::miss, "the tag {} points to the manifest {}, which is missing from the store; build it again",
-         quote(found.reference), abbreviate(manifest));
+  found.is_tag = true;
+  if (!add_manifest(cache, current_manifest(*tag), found)) {
+    throw Miss(MissCause::corrupt,
+               fmt::format("the tag {} points to the manifest {}, which is missing from the store; build it again",
+                           quote(found.reference), abbreviate(current_manifest(*tag))));
   }
   return true;
 }
 
-std::string complete_prefix(const Store& store, const std::string& prefix) {
-  std::vector<std::string> digests = store.list_digests(Area::manifests, prefix);
-  for (std::string& digest : store.list_digests(Area::variants, prefix)) digests.push_back(std::move(digest));
+std::string complete_prefix(const Cache& cache, const std::string& prefix) {
+  std::set<std::string> digests;
+  for (const Store& store : cache.stores()) {
+    for (const Area area : {Area::manifests, Area::variants}) {
+      for (std::string& digest : store.list_digests(area, prefix)) digests.insert(std::move(digest));
+    }
+  }
   if (digests.size() > 1) {
     fail(ErrorKind::invalid, "{} starts {} digests, such as {} and {}; give more of it", quote(prefix), digests.size(),
-         digests[0], digests[1]);
+         *digests.begin(), *digests.rbegin());
   }
-  return digests.empty() ? "" : digests[0];
+  return digests.empty() ? "" : *digests.begin();
 }
 
-bool add_digest(const Store& store, Candidates& found) {
-  const std::string prefix = found.reference.substr(found.reference.starts_with("sha256:") ? 7 : 0);
-  if (prefix.size() < kShortestPrefix || !is_hex(prefix)) return false;
-  const std::string digest = is_sha256(prefix) ? prefix : complete_prefix(store, prefix);
+bool add_digest(const Cache& cache, Candidates& found) {
+  const std::optional<std::string> prefix = digest_prefix(found.reference);
+  if (!prefix) return false;
+  const std::string digest = is_sha256(*prefix) ? *prefix : complete_prefix(cache, *prefix);
   if (digest.empty()) return false;
-  if (add_manifest(store, digest, found)) return true;
-  std::optional<StoredVariant> stored = store.read_variant(digest);
+  if (add_manifest(cache, digest, found)) return true;
+  std::optional<StoredVariant> stored = read_variant(cache, digest);
   if (stored) found.variants.push_back(std::move(*stored));
   return stored.has_value();
 }
 
-bool is_file(const Store& store, const std::string& path) {
+bool is_file(FileSystem& files, const std::string& path) {
   try {
-    const std::optional<FileStatus> status = store.files().status(path);
+    const std::optional<FileStatus> status = files.status(path);
     return status && status->regular;
   } catch (const FileError&) {
     return false;
@@ -88,14 +118,32 @@ bool is_file(const Store& store, const std::string& path) {
 
 }  // namespace
 
-Candidates find_candidates(const Store& store, const std::string& reference) {
+std::optional<std::string> digest_prefix(const std::string& reference) {
+  const std::string prefix = reference.substr(reference.starts_with("sha256:") ? 7 : 0);
+  return prefix.size() >= kShortestPrefix && is_hex(prefix) ? std::optional(prefix) : std::nullopt;
+}
+
+Candidates find_candidates(const Cache& cache, const std::string& reference) {
   Candidates found = {.reference = reference};
-  if (add_tag(store, found) || add_digest(store, found)) return found;
-  if (!reference.ends_with(".onnx") && !is_file(store, reference)) {
-    fail(ErrorKind::miss, "{} is not a file, nor a tag or digest in the store {}; `preheat ls` lists what is there",
-         quote(reference), quote(store.folder()));
+  if (add_tag(cache, found) || add_digest(cache, found)) return found;
+  if (is_package(cache.files(), reference)) {
+    Package package = open_package(cache, reference);
+    found.manifest = package.manifest;
+    found.variants = std::move(package.variants);
+    return found;
   }
-  add_model(store, found);
+  if (cache.stores().empty()) {
+    if (cache.left_out().empty()) cache.writable();
+    if (cache.left_out()[0].kind() == ErrorKind::invalid) throw cache.left_out()[0];
+  }
+  if (!reference.ends_with(".onnx") && !is_file(cache.files(), reference)) {
+    const std::string store =
+        cache.stores().size() == 1 ? "the store " + quote(cache.stores()[0].folder()) : "any store";
+    throw Miss(MissCause::absent,
+               fmt::format("{} is not a file, nor a tag or digest in {}; `preheat ls` lists what is there",
+                           quote(reference), store));
+  }
+  add_model(cache, found);
   return found;
 }
 

@@ -62,7 +62,7 @@ std::string digest_of(const TensorView& tensor) {
 std::optional<int64_t> parse_size(std::string_view axis) {
   int64_t size = 0;
   const auto [end, error] = std::from_chars(axis.begin(), axis.end(), size);
-  if (error != std::errc() || end != axis.end() || axis[0] == '-') return std::nullopt;
+  if (error != std::errc() || end != axis.end() || axis.starts_with('-')) return std::nullopt;
   return size;
 }
 

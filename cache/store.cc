@@ -1,31 +1,23 @@
 #include "cache/store.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "cache/request.h"
+#include "serialize/format.h"
 
 namespace preheat {
 namespace {
 
-constexpr std::array<std::string_view, 5> kAreaFolders = {"blobs", "variants", "manifests", "entries", "external"};
+constexpr std::array<std::string_view, 6> kAreaFolders = {"blobs",   "variants", "manifests",
+                                                          "entries", "external", "pins"};
 constexpr size_t kFanOutDigits = 2;
 constexpr size_t kMaxTagLength = 128;
 constexpr uint64_t kMaxSmallFileBytes = 64 << 20;
-
-std::optional<std::string> variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
-}
-
-std::string choose_folder(const std::string& given) {
-  if (!given.empty()) return given;
-  if (auto folder = variable("PREHEAT_CACHE")) return *folder;
-  if (auto folder = user_cache_folder()) return *folder;
-  fail(ErrorKind::invalid, "there is no home folder to keep a store in; pass --cache DIR or set PREHEAT_CACHE");
-}
 
 std::string replace_all(std::string_view text, char from, char to) {
   std::string result(text);
@@ -33,40 +25,44 @@ std::string replace_all(std::string_view text, char from, char to) {
   return result;
 }
 
-std::optional<std::string> read_small_file(FileSystem& files, const std::string& path) {
-  const std::unique_ptr<File> file = files.open(path);
-  if (!file) return std::nullopt;
-  const FileStatus status = file->status();
-  if (!status.regular || status.size > kMaxSmallFileBytes) fail_damaged(path);
-  return file->read();
-}
-
 template <typename Message>
-std::optional<Message> read_record(FileSystem& files, const std::string& path) {
-  const std::optional<std::string> bytes = read_small_file(files, path);
-  if (!bytes) return std::nullopt;
+std::optional<Message> decode_by_digest(std::string_view bytes, const std::string& digest, std::string_view what) {
   Message message;
-  if (!decode_record(*bytes, message)) fail_damaged(path);
-  return message;
-}
-
-template <typename Message>
-std::optional<Message> read_by_digest(FileSystem& files, const std::string& path, const std::string& digest) {
-  const std::optional<std::string> bytes = read_small_file(files, path);
-  if (!bytes) return std::nullopt;
-  Message message;
-  if (sha256(*bytes) != digest || !message.ParseFromString(*bytes)) fail_damaged(path);
-  if (message.format_version() > kStoreFormat) {
-    fail(ErrorKind::invalid, "{} has format version {}, and this Preheat reads {}; upgrade Preheat", quote(path),
-         message.format_version(), kStoreFormat);
+  if (bytes.size() > kMaxSmallFileBytes || sha256(bytes) != digest ||
+      !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || message.format_version() == 0) {
+    return std::nullopt;
   }
+  if (message.format_version() > kStoreFormat) throw NewerFormat(what, message.format_version(), kStoreFormat);
   return message;
+}
+
+// Every digest in it may become a path.
+bool is_well_formed(const pb::Variant& variant) {
+  const Blobs blobs = blobs_named_by(variant);
+  const auto is_blob = [](const pb::Blob& blob) { return is_sha256(blob.sha256()) && blob.size() <= kMostBytes; };
+  return !variant.programs().empty() && is_sha256(variant.key()) && is_sha256(variant.request().model()) &&
+         std::all_of(blobs.begin(), blobs.end(), is_blob) &&
+         (!variant.has_external() || is_sha256(variant.external().onnx()));
 }
 
 }  // namespace
 
 Store::Store(const std::string& folder, FileSystem& files)
-    : folder_(choose_folder(folder)), root_(fmt::format("{}/v{}", folder_, kStoreFormat)), files_(&files) {}
+    : folder_(folder), root_(fmt::format("{}/v{}", folder, kStoreFormat)), files_(&files) {}
+
+bool Store::exists() const {
+  if (files_->status(root_)) return true;
+  for (const std::string& name : files_->list(folder_)) {
+    const std::optional<int64_t> version = name[0] == 'v' ? parse_size(name.substr(1)) : std::nullopt;
+    if (version > kStoreFormat) throw NewerFormat("the store " + quote(folder_), *version, kStoreFormat);
+  }
+  return false;
+}
+
+bool Store::is_shared() const {
+  const std::optional<FileStatus> status = files_->status(root_);
+  return status && (status->permissions & S_IROTH) != 0;
+}
 
 std::string Store::path_of(Area area, std::string_view digest) const {
   if (!is_sha256(digest)) {
@@ -87,18 +83,26 @@ std::string Store::tag_path(std::string_view name) const {
 
 std::optional<StoredVariant> Store::read_variant(const std::string& digest) const {
   const std::string path = path_of(Area::variants, digest);
-  std::optional<pb::Variant> variant = read_by_digest<pb::Variant>(*files_, path, digest);
-  if (!variant) return std::nullopt;
-  if (variant->programs().empty()) fail_damaged(path);
-  return StoredVariant{digest, std::move(*variant)};
+  const std::optional<std::string> bytes = read_small_file(*files_, path);
+  if (!bytes) return std::nullopt;
+  std::optional<pb::Variant> variant = decode_variant(*bytes, digest, quote(path));
+  if (!variant) fail_damaged(path);
+  return StoredVariant{digest, std::move(*variant), blobs_of(*this)};
 }
 
 std::optional<pb::Manifest> Store::read_manifest(const std::string& digest) const {
-  return read_by_digest<pb::Manifest>(*files_, path_of(Area::manifests, digest), digest);
+  const std::string path = path_of(Area::manifests, digest);
+  const std::optional<std::string> bytes = read_small_file(*files_, path);
+  if (!bytes) return std::nullopt;
+  std::optional<pb::Manifest> manifest = decode_manifest(*bytes, digest, quote(path));
+  if (!manifest) fail_damaged(path);
+  return manifest;
 }
 
 std::optional<pb::Entry> Store::read_entry(std::string_view model, std::string_view key) const {
-  return read_record<pb::Entry>(*files_, entry_path(model, key));
+  std::optional<pb::Entry> entry = read_record<pb::Entry>(*files_, entry_path(model, key));
+  if (entry && !is_sha256(entry->variant())) fail_damaged(entry_path(model, key));
+  return entry;
 }
 
 std::optional<StoredVariant> Store::read_variant_for(std::string_view model, std::string_view key) const {
@@ -113,7 +117,10 @@ std::optional<StoredVariant> Store::read_variant_for(std::string_view model, std
 
 std::optional<pb::Tag> Store::read_tag(std::string_view name) const {
   std::optional<pb::Tag> tag = read_record<pb::Tag>(*files_, tag_path(name));
-  if (tag && tag->history().empty()) fail_damaged(tag_path(name));
+  if (!tag) return std::nullopt;
+  const auto& history = tag->history();
+  const auto is_digest = [](const pb::Tag::Value& value) { return is_sha256(value.manifest()); };
+  if (history.empty() || !std::all_of(history.begin(), history.end(), is_digest)) fail_damaged(tag_path(name));
   return tag;
 }
 
@@ -150,18 +157,12 @@ std::vector<std::string> Store::list_tags() const {
   return names;
 }
 
-void Store::note_use(const pb::Variant& variant) const {
+void Store::note_use(const std::string& variant) const {
   try {
-    files_->set_modified(entry_path(variant.request().model(), variant.key()), files_->now());
+    files_->set_modified(path_of(Area::variants, variant), files_->now());
   } catch (const FileError&) {
-    // A read-only store, or a variant with no entry.
+    // A read-only store.
   }
-}
-
-std::optional<std::string> user_cache_folder() {
-  if (auto folder = variable("XDG_CACHE_HOME")) return *folder + "/preheat";
-  if (auto folder = variable("HOME")) return *folder + "/.cache/preheat";
-  return std::nullopt;
 }
 
 bool is_tag_name(std::string_view name) {
@@ -197,6 +198,27 @@ bool decode_record(std::string_view bytes, google::protobuf::MessageLite& messag
 void fail_damaged(const std::string& path) {
   fail(ErrorKind::corrupt, "the stored file {} is damaged; `preheat build` of the same model and options repairs it",
        quote(path));
+}
+
+std::optional<std::string> read_small_file(FileSystem& files, const std::string& path) {
+  const std::unique_ptr<File> file = files.open(path);
+  if (!file) return std::nullopt;
+  const FileStatus status = file->status();
+  if (!status.regular || status.size > kMaxSmallFileBytes) fail_damaged(path);
+  return file->read();
+}
+
+std::optional<pb::Variant> decode_variant(std::string_view bytes, const std::string& digest, std::string_view what) {
+  std::optional<pb::Variant> variant = decode_by_digest<pb::Variant>(bytes, digest, what);
+  if (variant && !is_well_formed(*variant)) variant.reset();
+  return variant;
+}
+
+std::optional<pb::Manifest> decode_manifest(std::string_view bytes, const std::string& digest, std::string_view what) {
+  std::optional<pb::Manifest> manifest = decode_by_digest<pb::Manifest>(bytes, digest, what);
+  const auto is_digest = [](const pb::Manifest::Item& item) { return is_sha256(item.variant()); };
+  if (manifest && !std::all_of(manifest->items().begin(), manifest->items().end(), is_digest)) manifest.reset();
+  return manifest;
 }
 
 }  // namespace preheat

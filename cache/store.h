@@ -6,26 +6,26 @@
 #include <vector>
 
 #include "base/file.h"
-#include "store.pb.h"
+#include "cache/blob_source.h"
 
 namespace preheat {
 
 constexpr uint32_t kStoreFormat = 1;
 
 // The parts of a store whose names are digests.
-enum class Area { blobs, variants, manifests, entries, external_files };
-
-struct StoredVariant {
-  std::string digest;
-  pb::Variant variant;
-};
+enum class Area { blobs, variants, manifests, entries, external_files, pins };
 
 // Where a store keeps each thing, and checked reads of its small files. Reading takes no lock and writes nothing.
 // An absent file reads as no value; a damaged one throws ErrorKind::corrupt.
 class Store {
  public:
-  // An empty `folder` means $PREHEAT_CACHE, else user_cache_folder(). It need not exist.
-  explicit Store(const std::string& folder = "", FileSystem& files = local_file_system());
+  // It need not exist.
+  explicit Store(const std::string& folder, FileSystem& files = local_file_system());
+
+  // Throws NewerFormat if the folder holds only a later Preheat's store.
+  bool exists() const;
+  // Whether other users may read it.
+  bool is_shared() const;
 
   const std::string& folder() const { return folder_; }
   FileSystem& files() const { return *files_; }
@@ -35,6 +35,7 @@ class Store {
   std::string path_of(Area area, std::string_view digest) const;
   std::string entry_path(std::string_view model, std::string_view key) const;
   std::string tag_path(std::string_view name) const;
+  std::string index_folder() const { return root_ + "/index"; }
 
   std::optional<StoredVariant> read_variant(const std::string& digest) const;
   std::optional<pb::Manifest> read_manifest(const std::string& digest) const;
@@ -49,17 +50,14 @@ class Store {
   std::vector<std::string> list_keys(std::string_view model) const;
   std::vector<std::string> list_tags() const;
 
-  // Marks the variant's entry as used now, if the store allows.
-  void note_use(const pb::Variant& variant) const;
+  // Sets the variant's last use, which is its file's modification time, if the store allows.
+  void note_use(const std::string& variant) const;
 
  private:
   std::string folder_;
   std::string root_;
   FileSystem* files_;
 };
-
-// $XDG_CACHE_HOME/preheat, else ~/.cache/preheat, or nothing for a user with no home.
-std::optional<std::string> user_cache_folder();
 
 bool is_tag_name(std::string_view name);
 void require_tag_name(std::string_view name);
@@ -72,5 +70,33 @@ std::string encode_record(const google::protobuf::MessageLite& message);
 bool decode_record(std::string_view bytes, google::protobuf::MessageLite& message);
 
 [[noreturn]] void fail_damaged(const std::string& path);
+
+// Calls `read`, and takes a damaged file for an absent one.
+template <typename Read>
+auto unless_damaged(Read read) -> decltype(read()) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::corrupt) throw;
+    return std::nullopt;
+  }
+}
+
+std::optional<std::string> read_small_file(FileSystem& files, const std::string& path);
+
+template <typename Message>
+std::optional<Message> read_record(FileSystem& files, const std::string& path) {
+  const std::optional<std::string> bytes = read_small_file(files, path);
+  if (!bytes) return std::nullopt;
+  Message message;
+  if (!decode_record(*bytes, message)) fail_damaged(path);
+  return message;
+}
+
+// Nothing unless the bytes have that digest and are well formed. `what` names them in a NewerFormat.
+std::optional<pb::Variant> decode_variant(std::string_view bytes, const std::string& digest, std::string_view what);
+std::optional<pb::Manifest> decode_manifest(std::string_view bytes, const std::string& digest, std::string_view what);
+
+inline const std::string& current_manifest(const pb::Tag& tag) { return tag.history().rbegin()->manifest(); }
 
 }  // namespace preheat

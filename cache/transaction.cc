@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "cache/lookup.h"
 #include "cache/memo.h"
+#include "cache/usage.h"
 
 namespace preheat {
 namespace {
@@ -13,35 +13,58 @@ namespace {
 // The memo normally waits for a file to age, since a write in the same clock tick would leave its times alone. A pack
 // that is dated back needs no wait: any write moves its modification time to the present.
 constexpr int64_t kBackdating = 10 * kNanosecondsPerSecond;
+// Smaller blobs are checksummed faster than the memo is written.
+constexpr uint64_t kSmallestVouchedCopy = 1 << 20;
 
-// A temporary file is "OWNER.N", and the owner's own lock file is "OWNER".
-void sweep_abandoned(FileSystem& files, const std::string& folder) {
-  for (const std::string& name : files.list(folder)) {
-    try {
-      const std::string owner_path = folder + "/" + name.substr(0, name.find('.'));
-      std::unique_ptr<File> owner;
-      if (files.status(owner_path)) owner = files.create(owner_path, FileSystem::Mode::keep);
-      if (!owner || owner->try_lock()) files.remove(folder + "/" + name);
-    } catch (const FileError&) {
-      // Junk, or no way to tell whether its owner lives.
-    }
-  }
+// Where a lock cannot show that an owner is dead, age does.
+constexpr int64_t kLongestTransaction = 24 * 3600 * kNanosecondsPerSecond;
+constexpr int64_t kLongestCommit = 600 * kNanosecondsPerSecond;
+
+// A transaction's own lock file is "OWNER", its temporary files are "OWNER.N", and this marks its commit.
+constexpr std::string_view kCommitSuffix = ".commit";
+
+bool is_older(FileSystem& files, const std::string& path, int64_t age) {
+  const std::optional<FileStatus> status = files.status(path);
+  return !status || status->modified < files.now() - age;
 }
 
-pb::Blob make_blob(std::string sha256, std::string xxh3, uint64_t size) {
-  pb::Blob blob;
-  blob.set_sha256(std::move(sha256));
-  blob.set_xxh3(std::move(xxh3));
-  blob.set_size(size);
-  return blob;
+// Returns whether the file is gone.
+bool remove_if_abandoned(FileSystem& files, const std::string& path, const std::string& owner_path, bool on_network) {
+  try {
+    const std::optional<FileStatus> status = files.status(owner_path);
+    std::unique_ptr<File> owner;
+    if (status && status->regular && !is_older(files, owner_path, kLongestTransaction)) {
+      // A network's locks may not reach from one machine to the next.
+      if (on_network) return false;
+      owner = files.create(owner_path, FileSystem::Mode::keep);
+      if (!owner->try_lock()) return false;
+    }
+    remove_tree(files, path);
+    return true;
+  } catch (const FileError&) {
+    return false;  // no way to tell whether its owner lives
+  }
 }
 
 }  // namespace
 
-Transaction::Transaction(const Store& store) : store_(store), files_(store.files()) {
-  const std::string folder = store_.root() + "/tmp";
-  make_folders(files_, folder);
-  sweep_abandoned(files_, folder);
+bool sweep_transactions(const Store& store) {
+  FileSystem& files = store.files();
+  const std::string folder = store.root() + "/tmp";
+  const std::vector<std::string> names = files.list(folder);
+  const bool on_network = !names.empty() && files.is_on_network(folder);
+  bool is_committing = false;
+  for (const std::string& name : names) {
+    const std::string path = folder + "/" + name;
+    if (remove_if_abandoned(files, path, folder + "/" + name.substr(0, name.find('.')), on_network)) continue;
+    is_committing |= name.ends_with(kCommitSuffix) && !is_older(files, path, kLongestCommit);
+  }
+  return is_committing;
+}
+
+Transaction::Transaction(const Store& store, std::function<void()> while_waiting)
+    : store_(store), files_(store.files()), writer_(store), while_waiting_(std::move(while_waiting)) {
+  sweep_transactions(store_);
   claim_name();
 }
 
@@ -49,20 +72,21 @@ void Transaction::claim_name() {
   std::random_device random;
   while (true) {
     owner_path_ = fmt::format("{}/tmp/{:08x}{:08x}", store_.root(), random(), random());
-    owner_ = files_.create(owner_path_, FileSystem::Mode::keep);
+    owner_ = writer_.create(owner_path_, FileSystem::Mode::keep);
     try {
       // Another process may sweep the file away before it is locked.
       if (!owner_->try_lock()) continue;
       const std::optional<FileStatus> named = files_.status(owner_path_);
       if (named && named->inode == owner_->status().inode) return;
     } catch (const FileError&) {
-      return;  // where nobody can lock, nobody sweeps
+      return;  // where nobody can lock, only age gets a file swept
     }
   }
 }
 
 Transaction::~Transaction() {
   try {
+    if (lock_) files_.remove(owner_path_ + std::string(kCommitSuffix));
     for (int i = 0; i < temporary_count_; ++i) files_.remove(fmt::format("{}.{}", owner_path_, i));
     files_.remove(owner_path_);
   } catch (const FileError&) {
@@ -72,15 +96,59 @@ Transaction::~Transaction() {
 
 std::string Transaction::next_temporary_path() { return fmt::format("{}.{}", owner_path_, temporary_count_++); }
 
+// Keeping the old file lets running processes go on sharing its pages with new ones.
+bool Transaction::keep_existing(const pb::Blob& blob) {
+  const std::string path = store_.path_of(Area::blobs, blob.sha256());
+  const std::unique_ptr<File> file = files_.open(path);
+  if (!file) return false;
+  const FileStatus status = file->status();
+  if (!status.regular || status.size != blob.size()) return false;
+  const Bytes bytes = file->map();
+  if (xxh3(bytes.view) != blob.xxh3()) return false;
+  file->sync();  // it may have been copied here by other means
+  pending_.push_back({.path = path, .size = blob.size(), .existing = bytes});
+  return true;
+}
+
+Transaction::Pending Transaction::seal_blob(const std::string& path, const std::string& temporary_path, File& file) {
+  file.sync();
+  files_.set_modified(temporary_path, files_.now() - kBackdating);
+  const FileStatus status = file.status();
+  return {path, status.size, temporary_path, {}, file.has_reliable_times() ? std::optional(status) : std::nullopt};
+}
+
+Transaction::Pending Transaction::write_blob(const std::string& path, std::string_view bytes) {
+  const std::string temporary_path = next_temporary_path();
+  const std::unique_ptr<File> file = writer_.create(temporary_path, FileSystem::Mode::truncate);
+  file->append(bytes);
+  Pending pending = seal_blob(path, temporary_path, *file);
+  if (bytes.size() < kSmallestVouchedCopy) pending.vouched_status.reset();
+  return pending;
+}
+
 pb::Blob Transaction::add_blob(std::string_view bytes) {
-  return make_blob(add_named_by_digest(Area::blobs, bytes), xxh3(bytes), bytes.size());
+  pb::Blob blob = describe_blob(bytes);
+  if (!keep_existing(blob)) pending_.push_back(write_blob(store_.path_of(Area::blobs, blob.sha256()), bytes));
+  return blob;
+}
+
+bool Transaction::copy_blob(const pb::Blob& blob, const Bytes& bytes) {
+  const std::string path = store_.path_of(Area::blobs, blob.sha256());
+  if (keep_existing(blob)) return true;
+  const Pending pending = write_blob(path, bytes.view);
+  // The copy is what is checked, since the original can change.
+  const std::unique_ptr<File> copy = files_.open(pending.temporary_path);
+  if (!copy) throw FileError("open", pending.temporary_path, ENOENT);
+  if (describe_blob(copy->map().view).SerializeAsString() != blob.SerializeAsString()) return false;
+  pending_.push_back(pending);
+  return true;
 }
 
 Transaction::OpenPack& Transaction::open_pack() {
   if (!pack_) {
     auto pack = std::make_unique<OpenPack>();
     pack->temporary_path = next_temporary_path();
-    pack->file = files_.create(pack->temporary_path, FileSystem::Mode::truncate);
+    pack->file = writer_.create(pack->temporary_path, FileSystem::Mode::truncate);
     pack_ = std::move(pack);
   }
   return *pack_;
@@ -96,53 +164,67 @@ void Transaction::append_to_pack(std::string_view piece) {
 pb::Blob Transaction::finish_pack() {
   open_pack();
   const std::unique_ptr<OpenPack> pack = std::move(pack_);
-  pb::Blob blob = make_blob(pack->hasher.sha256(), pack->hasher.xxh3(), pack->size);
-  Pending pending = {.path = store_.path_of(Area::blobs, blob.sha256())};
-  if (has_intact_blob(store_, blob)) {
-    // Keeping the old file lets running processes go on sharing its pages with new ones.
+  pb::Blob blob;
+  blob.set_sha256(pack->hasher.sha256());
+  blob.set_xxh3(pack->hasher.xxh3());
+  blob.set_size(pack->size);
+  if (keep_existing(blob)) {
     files_.remove(pack->temporary_path);
   } else {
-    pack->file->sync();
-    files_.set_modified(pack->temporary_path, files_.now() - kBackdating);
-    pending.temporary_path = pack->temporary_path;
-    if (pack->file->has_reliable_times()) pending.vouched_status = pack->file->status();
+    pending_.push_back(seal_blob(store_.path_of(Area::blobs, blob.sha256()), pack->temporary_path, *pack->file));
   }
-  pending_.push_back(std::move(pending));
   return blob;
-}
-
-std::string Transaction::add_named_by_digest(Area area, std::string_view bytes) {
-  std::string digest = sha256(bytes);
-  add_file(store_.path_of(area, digest), bytes);
-  return digest;
 }
 
 void Transaction::add_file(const std::string& path, std::string_view bytes) {
   const std::string temporary_path = next_temporary_path();
-  const std::unique_ptr<File> file = files_.create(temporary_path, FileSystem::Mode::truncate);
+  const std::unique_ptr<File> file = writer_.create(temporary_path, FileSystem::Mode::truncate);
   file->append(bytes);
   file->sync();
-  pending_.push_back({temporary_path, path});
+  pending_.push_back({path, bytes.size(), temporary_path});
 }
 
-void Transaction::vouch_for(const Pending& pack) const {
-  const std::optional<FileStatus> status = files_.status(pack.path);
+void Transaction::vouch_for(const Pending& blob) const {
+  const std::optional<FileStatus> status = files_.status(blob.path);
   if (!status) return;
-  FileStatus expected = *pack.vouched_status;
+  FileStatus expected = *blob.vouched_status;
   expected.changed = status->changed;  // the rename moved it
-  if (*status == expected) Memo(store_).remember(*status, file_name_of(pack.path));
+  if (*status == expected) Memo(store_).remember(blob.path, *status, file_name_of(blob.path));
+}
+
+// The lock may not have been granted. A collection that starts from here on sees the mark, and one that has started
+// sees the usage change.
+void Transaction::lock() {
+  if (lock_) return;
+  lock_.emplace(store_, kChangesLock, while_waiting_);
+  writer_.create(owner_path_ + std::string(kCommitSuffix), FileSystem::Mode::keep);
+  write_usage(store_, read_usage(store_));
 }
 
 void Transaction::commit() {
+  lock();
+  if (pending_.empty() && !releases_) return;
+  Usage usage = read_usage(store_);
+  if (releases_) usage.kept_bytes = 0;
+  // Up to the root, since whoever made a folder may have died before syncing its parent.
   std::set<std::string> folders;
-  for (const Pending& pending : pending_) folders.insert(folder_of(pending.path));
-  for (const std::string& folder : folders) make_folders(files_, folder);
+  for (Pending& pending : pending_) {
+    if (pending.temporary_path.empty() && !files_.status(pending.path)) {
+      pending = write_blob(pending.path, pending.existing.view);
+    }
+    if (usage.bytes && !pending.temporary_path.empty()) *usage.bytes += pending.size;
+    std::string folder = folder_of(pending.path);
+    writer_.make_folder(folder);
+    for (; folder.size() >= store_.root().size(); folder = folder_of(folder)) folders.insert(folder);
+  }
+  write_usage(store_, usage);
   for (const Pending& pending : pending_) {
-    if (!pending.temporary_path.empty()) files_.rename(pending.temporary_path, pending.path);
+    if (!pending.temporary_path.empty()) writer_.rename(pending.temporary_path, pending.path);
     if (pending.vouched_status) vouch_for(pending);
   }
   for (const std::string& folder : folders) files_.sync_folder(folder);
   pending_.clear();
+  releases_ = false;
 }
 
 }  // namespace preheat

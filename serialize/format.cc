@@ -7,6 +7,11 @@
 
 namespace preheat {
 
+NewerFormat::NewerFormat(std::string_view what, uint64_t found, uint32_t known)
+    : Error(ErrorKind::invalid,
+            fmt::format("{} has format version {}, and this Preheat reads up to {}; upgrade Preheat", what, found,
+                        known)) {}
+
 std::string encode_program(const pb::Program& program) {
   if (program.format_version() != kFormatVersion) fail_internal("a program to be stored lacks its format version");
   // Only maps make protobuf's output vary, and the schema has none.
@@ -22,8 +27,7 @@ pb::Program decode_program(std::string_view bytes) {
     fail(ErrorKind::corrupt, "the program is damaged: it cannot be parsed; build the model again");
   }
   if (program.format_version() > kFormatVersion) {
-    fail(ErrorKind::corrupt, "the program has format version {}, and this Preheat reads up to {}; upgrade Preheat",
-         program.format_version(), kFormatVersion);
+    throw NewerFormat("the program", program.format_version(), kFormatVersion);
   }
   validate_program(program);
   return program;

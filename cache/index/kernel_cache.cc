@@ -6,11 +6,16 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "cache/lock.h"
+#include "cache/node.h"
+#include "cache/store_writer.h"
+#include "manage/catalogue.h"
 
 namespace preheat {
 namespace {
 
 constexpr std::chrono::seconds kCompactionWait{5};
+// Past this it starts afresh, since a store may have no size limit and a node's store never has one.
+constexpr uint64_t kMostIndexBytes = uint64_t{1} << 30;
 
 class SilentLogger final : public rocksdb::Logger {
  public:
@@ -30,8 +35,6 @@ rocksdb::Options database_options() {
   options.stats_persist_period_sec = 0;
   return options;
 }
-
-std::string index_folder(const Store& store) { return store.root() + "/index"; }
 
 rocksdb::Status read_objects(const std::string& folder, std::span<const std::string> keys,
                              std::vector<std::optional<std::string>>& objects) {
@@ -74,7 +77,34 @@ rocksdb::Status write_objects(const std::string& folder, std::span<const KernelC
   return status;
 }
 
+// As far as they can be read.
+rocksdb::Status read_all(const std::string& folder, std::vector<KernelCache::Item>& items) {
+  rocksdb::DB* opened = nullptr;
+  const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(database_options(), folder, &opened);
+  const std::unique_ptr<rocksdb::DB> database(opened);
+  if (!status.ok()) return status;
+  const std::unique_ptr<rocksdb::Iterator> cursor(database->NewIterator({}));
+  for (cursor->SeekToFirst(); cursor->Valid(); cursor->Next()) {
+    items.push_back({cursor->key().ToString(), cursor->value().ToString()});
+  }
+  return cursor->status();
+}
+
+rocksdb::Status write_to(const Store& store, std::span<const KernelCache::Item> items, bool afresh) {
+  const StoreWriter writer(store);
+  if (afresh) remove_tree(store.files(), store.index_folder());
+  writer.make_folder(store.index_folder());
+  rocksdb::Status status = write_objects(store.index_folder(), items);
+  writer.apply_permissions(store.index_folder());
+  return status;
+}
+
+bool has_index(const std::optional<Store>& store) { return store && index_bytes(*store) > 0; }
+
 }  // namespace
+
+KernelCache::KernelCache(const Store& store, std::function<void(const std::string&)> warn)
+    : store_(node_store_for(store)), warn_(std::move(warn)) {}
 
 std::string KernelCache::key_of(const std::string& toolchain_identity, const std::string& source) {
   return "kernel/" + sha256(sha256(toolchain_identity) + source);
@@ -82,16 +112,15 @@ std::string KernelCache::key_of(const std::string& toolchain_identity, const std
 
 std::vector<std::optional<std::string>> KernelCache::get(std::span<const std::string> keys) const {
   std::vector<std::optional<std::string>> objects(keys.size());
-  const std::string folder = index_folder(store_);
   try {
-    if (keys.empty() || !store_.files().status(folder)) return objects;
-    const StoreLock lock(store_, "index");
-    if (!lock.held()) return objects;
-    const rocksdb::Status status = read_objects(folder, keys, objects);
+    if (keys.empty() || !has_index(store_)) return objects;
+    const StoreLock lock(*store_, kIndexLock);
+    if (!lock.held() || !has_index(store_)) return objects;
+    const rocksdb::Status status = read_objects(store_->index_folder(), keys, objects);
     if (status.ok()) return objects;
     warn_(
         fmt::format("starting a new kernel cache, since the old one cannot be read: {}", printable(status.ToString())));
-    remove_folder(store_.files(), folder);
+    remove_tree(store_->files(), store_->index_folder());
   } catch (const FileError& error) {
     warn_(fmt::format("the kernel cache cannot be read: {}", error.what()));
   }
@@ -99,19 +128,13 @@ std::vector<std::optional<std::string>> KernelCache::get(std::span<const std::st
 }
 
 void KernelCache::put(std::span<const Item> items) const {
-  if (items.empty()) return;
+  if (items.empty() || !store_) return;
   std::string problem = "it could not be locked";
   try {
-    const StoreLock lock(store_, "index");
+    const StoreLock lock(*store_, kIndexLock);
     if (lock.held()) {
-      const std::string folder = index_folder(store_);
-      make_folders(store_.files(), folder);
-      rocksdb::Status status = write_objects(folder, items);
-      if (status.IsCorruption() || status.IsInvalidArgument()) {
-        remove_folder(store_.files(), folder);
-        make_folders(store_.files(), folder);
-        status = write_objects(folder, items);
-      }
+      rocksdb::Status status = write_to(*store_, items, index_bytes(*store_) > kMostIndexBytes);
+      if (!status.ok() && !status.IsNoSpace()) status = write_to(*store_, items, true);
       if (status.ok()) return;
       problem = printable(status.ToString());
     }
@@ -119,6 +142,25 @@ void KernelCache::put(std::span<const Item> items) const {
     problem = error.what();
   }
   warn_("the compiled kernels were not added to the kernel cache: " + problem);
+}
+
+std::optional<std::string> KernelCache::check() const {
+  if (!has_index(store_)) return std::nullopt;
+  const StoreLock lock(*store_, kIndexLock);
+  if (!lock.held() || !has_index(store_)) return std::nullopt;
+  std::vector<Item> items;
+  const rocksdb::Status status = read_all(store_->index_folder(), items);
+  return status.ok() ? std::nullopt : std::optional(printable(status.ToString()));
+}
+
+void KernelCache::rebuild() const {
+  if (!has_index(store_)) return;
+  const StoreLock lock(*store_, kIndexLock);
+  if (!lock.held()) return warn_("the kernel cache was not rebuilt: it could not be locked");
+  std::vector<Item> items;
+  read_all(store_->index_folder(), items).PermitUncheckedError();
+  const rocksdb::Status status = write_to(*store_, items, true);
+  if (!status.ok()) warn_("the kernel cache was not rebuilt: " + printable(status.ToString()));
 }
 
 }  // namespace preheat

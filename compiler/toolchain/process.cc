@@ -103,14 +103,13 @@ TemporaryFolder::TemporaryFolder() {
   const std::string parent = variable != nullptr && *variable != '\0' ? variable : "/tmp";
   path_ = parent + "/preheat-XXXXXX";
   if (mkdtemp(path_.data()) == nullptr) {
-    fail(ErrorKind::failed, "{}; set TMPDIR to a writable folder",
-         FileError("create a folder in", parent, errno).what());
+    throw FileError("create a folder in", parent, errno, "set TMPDIR to a writable folder");
   }
 }
 
 TemporaryFolder::~TemporaryFolder() {
   try {
-    remove_folder(local_file_system(), path_);
+    remove_tree(local_file_system(), path_);
   } catch (const FileError&) {
     // Left to the system's cleaner.
   }

@@ -41,7 +41,7 @@ struct TensorView {
 };
 
 struct LoadOptions {
-  std::string cache;                  // the store; empty means $PREHEAT_CACHE, else $XDG_CACHE_HOME/preheat
+  std::string cache;                  // the store; empty means the one that `preheat config` shows
   std::string target;                 // as --target; empty means the GPU if there is one, else the CPU
   std::string precision;              // as --precision
   std::map<std::string, Range> dims;  // sizes that the program must accept
@@ -51,8 +51,8 @@ struct LoadOptions {
 // Code and weights on one device. Copies share them, and any number of threads may use one Model.
 class Model {
  public:
-  // `reference` is an .onnx file, a tag or a digest. Nothing is compiled: without a stored program that fits, this
-  // throws ErrorKind::miss.
+  // `reference` is an .onnx file, a tag, a digest or a .heat package. Nothing is compiled: without a stored program
+  // that fits, this throws ErrorKind::miss.
   static Model load(const std::string& reference, const LoadOptions& options = {});
 
   const std::string& target() const;

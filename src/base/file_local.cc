@@ -24,6 +24,17 @@ constexpr std::array<int64_t, 8> kUnreliableFileSystems = {TMPFS_MAGIC,       RA
                                                            SQUASHFS_MAGIC,    EROFS_SUPER_MAGIC_V1, ISOFS_SUPER_MAGIC,
                                                            MSDOS_SUPER_MAGIC, kExfatMagic};
 
+// By statfs's type. FUSE counts, since it is how object stores and sshfs are mounted.
+constexpr std::array<uint32_t, 15> kNetworkFileSystems = {
+    NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC,  CEPH_SUPER_MAGIC,
+    AFS_SUPER_MAGIC, AFS_FS_MAGIC,    V9FS_MAGIC,       OCFS2_SUPER_MAGIC, FUSE_SUPER_MAGIC,
+    0x01161970,  // GFS2
+    0x0bd00bd0,  // Lustre
+    0x47504653,  // GPFS
+    0x19830326,  // BeeGFS
+    0xaad7aaea,  // PanFS
+};
+
 template <typename Call>
 auto retry_interrupted(Call call) {
   auto result = call();
@@ -44,7 +55,9 @@ FileStatus to_status(const struct stat& info) {
           .size = static_cast<uint64_t>(info.st_size),
           .modified = to_nanoseconds(info.st_mtim),
           .changed = to_nanoseconds(info.st_ctim),
+          .permissions = info.st_mode & 07777,
           .regular = S_ISREG(info.st_mode),
+          .folder = S_ISDIR(info.st_mode),
           .mine = info.st_uid == geteuid()};
 }
 
@@ -121,15 +134,16 @@ class LocalFileSystem final : public FileSystem {
   explicit LocalFileSystem(bool is_private) : is_private_(is_private) {}
 
   std::unique_ptr<File> open(const std::string& path) override {
-    const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+    const int flags = O_RDONLY | O_CLOEXEC | (is_private_ ? O_NONBLOCK : 0);
+    const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), flags); });
     if (descriptor >= 0) return std::make_unique<LocalFile>(descriptor, path);
     if (is_absent(errno)) return nullptr;
     throw FileError("open", path, errno);
   }
 
   std::unique_ptr<File> create(const std::string& path, Mode mode) override {
-    const int flags =
-        O_WRONLY | O_CREAT | O_CLOEXEC | (is_private_ ? O_NOFOLLOW : 0) | (mode == Mode::truncate ? O_TRUNC : 0);
+    const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (is_private_ ? O_NOFOLLOW | O_NONBLOCK : 0) |
+                      (mode == Mode::truncate ? O_TRUNC : 0) | (mode == Mode::append ? O_APPEND : 0);
     const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), flags, is_private_ ? 0600 : 0666); });
     if (descriptor < 0) throw FileError("create", path, errno);
     return std::make_unique<LocalFile>(descriptor, path);
@@ -143,6 +157,12 @@ class LocalFileSystem final : public FileSystem {
   }
 
   bool is_writable(const std::string& path) override { return access(path.c_str(), W_OK) == 0; }
+
+  bool is_on_network(const std::string& path) override {
+    struct statfs info{};
+    if (statfs(path.c_str(), &info) != 0) throw FileError("examine", path, errno);
+    return std::ranges::count(kNetworkFileSystems, static_cast<uint32_t>(info.f_type)) != 0;
+  }
 
   std::vector<std::string> list(const std::string& folder) override {
     const auto close_folder = [](DIR* stream) { closedir(stream); };
@@ -193,6 +213,13 @@ class LocalFileSystem final : public FileSystem {
     const std::array<timespec, 2> times = {
         {{0, UTIME_OMIT}, {time / kNanosecondsPerSecond, time % kNanosecondsPerSecond}}};
     if (utimensat(AT_FDCWD, path.c_str(), times.data(), 0) != 0) throw FileError("set the time of", path, errno);
+  }
+
+  void set_permissions(const std::string& path, uint32_t permissions) override {
+    // EOPNOTSUPP: a link, whose target is not ours to change.
+    if (fchmodat(AT_FDCWD, path.c_str(), permissions, AT_SYMLINK_NOFOLLOW) != 0 && errno != EOPNOTSUPP) {
+      throw FileError("set the permissions of", path, errno);
+    }
   }
 
   int64_t now() override {

@@ -1,6 +1,6 @@
 preheat_component(preheat_builder
   SOURCES fit_to_inputs.cc source_model.cc summarize.cc variant_builder.cc
-  USES preheat_cache preheat_compiler preheat_index preheat_onnx preheat_toolchain)
+  USES preheat_compiler preheat_index preheat_onnx preheat_plan preheat_toolchain)
 
 add_library(preheat_build MODULE library.cc)
 target_link_libraries(preheat_build PRIVATE preheat_builder)
@@ -10,4 +10,4 @@ target_link_options(preheat_build PRIVATE
 # For those who open the library at run time: build/api.h, and nothing to link.
 add_library(preheat_build_api INTERFACE)
 target_include_directories(preheat_build_api INTERFACE ${PROJECT_BINARY_DIR}/views/preheat_builder)
-target_link_libraries(preheat_build_api INTERFACE preheat_cache ${CMAKE_DL_LIBS})
+target_link_libraries(preheat_build_api INTERFACE preheat_manage ${CMAKE_DL_LIBS})

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "cache/lookup.h"
+#include "manage/check.h"
+#include "serialize/image.h"
 
 namespace preheat {
 
@@ -27,14 +29,13 @@ struct BuildJob {
   std::string model_path;
   std::vector<Target> targets;
   ProgramOptions options;
-  Verify verify = Verify::changed;  // for deciding whether a stored variant needs repair
   std::string tag;
   std::string dump_folder;
 };
 
 struct BuiltVariant {
-  StoredVariant stored;
-  bool hit = false;
+  StoredVariant stored;            // held open
+  std::optional<MissReason> miss;  // why it had to be built
   int kernels_compiled = 0;
   int kernels_reused = 0;  // from the kernel cache; all of them on a hit
 };
@@ -61,19 +62,36 @@ struct ModelSummary {
   std::vector<Unsupported> unsupported;
 };
 
+struct ModelIdentity {
+  std::string digest;
+  pb::Outline outline;
+};
+
+struct VerifyResult {
+  CheckReport report;
+  Swept repairs;
+};
+
 class BuildLibrary {
  public:
-  // Throws FileError if the store cannot be written.
-  virtual BuildResult build(const Store& store, const BuildJob& job, BuildObserver& observer) const = 0;
+  // Throws FileError if the store cannot be written. It counts nothing.
+  virtual BuildResult build(const Cache& cache, const BuildJob& job, BuildObserver& observer) const = 0;
 
   // For the job's one target, writing nothing to the store.
-  virtual ProgramImage build_in_memory(const Store& store, const BuildJob& job, BuildObserver& observer) const = 0;
+  virtual ProgramImage build_in_memory(const Cache& cache, const BuildJob& job, BuildObserver& observer) const = 0;
 
   // Checks the inputs against the model, and adds the dims, shapes and bindings that running on them takes.
-  virtual ProgramOptions fit_to_inputs(const Store& store, const std::string& model_path, const ProgramOptions& options,
+  virtual ProgramOptions fit_to_inputs(const Cache& cache, const std::string& model_path, const ProgramOptions& options,
                                        std::span<const TensorView> inputs) const = 0;
 
-  virtual ModelSummary summarize(const Store& store, const std::string& model_path) const = 0;
+  virtual ModelSummary summarize(const Cache& cache, const std::string& model_path) const = 0;
+  virtual ModelIdentity identify(const Cache& cache, const std::string& model_path) const = 0;
+
+  // Nothing if this machine has no toolchain for the target.
+  virtual std::optional<std::string> toolchain_identity(const Target& target) const = 0;
+
+  // check_store() with the plan verifier, and the index.
+  virtual VerifyResult verify(const Store& store, bool repair, BuildObserver& observer) const = 0;
 
  protected:
   ~BuildLibrary() = default;

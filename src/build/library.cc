@@ -2,42 +2,79 @@
 #include "build/model_queries.h"
 #include "build/variant_builder.h"
 #include "cache/publish.h"
+#include "index/kernel_cache.h"
+#include "manage/gc.h"
+#include "plan/plan.h"
 
 namespace preheat {
 namespace {
 
 class Library final : public BuildLibrary {
  public:
-  BuildResult build(const Store& store, const BuildJob& job, BuildObserver& observer) const override {
+  BuildResult build(const Cache& cache, const BuildJob& job, BuildObserver& observer) const override {
     if (!job.tag.empty()) require_tag_name(job.tag);
+    const Store store = cache.writable();
     observer.progress("reading the model", 0, 0);
-    const SourceModel model(store, job.model_path);
+    const SourceModel model(cache, job.model_path);
+    if (cache.settings().shared && store.exists() && !store.is_shared()) share_store(store);
     BuildResult result;
     std::vector<StoredVariant> variants;
     for (const Target& target : job.targets) {
-      result.variants.push_back(VariantBuilder(store, model, job, target, observer).build());
+      result.variants.push_back(VariantBuilder(cache, model, job, target, observer).build());
       variants.push_back(result.variants.back().stored);
-      const WritingScope writing(observer);
-      publish_external_files(store, model.files().onnx_digest(), model.onnx().external_locations());
     }
-    const WritingScope writing(observer);
-    result.manifest = publish_manifest(store, variants);
-    if (!job.tag.empty()) set_tag(store, job.tag, result.manifest);
+    {
+      const WritingScope writing(observer);
+      if (cache.settings().shared && !store.exists()) share_store(store);
+      result.manifest = publish_set(store, variants,
+                                    {.tag = job.tag, .while_working = [&] { observer.progress("publishing", 0, 0); }});
+    }
+    observer.progress("keeping the size limit", 0, 0);
+    keep_size_limit(cache, variants, [&](const std::string& message) { observer.warn(message); });
     return result;
   }
 
-  ProgramImage build_in_memory(const Store& store, const BuildJob& job, BuildObserver& observer) const override {
-    const SourceModel model(store, job.model_path);
-    return VariantBuilder(store, model, job, job.targets.at(0), observer).build_in_memory();
+  ProgramImage build_in_memory(const Cache& cache, const BuildJob& job, BuildObserver& observer) const override {
+    const SourceModel model(cache, job.model_path);
+    return VariantBuilder(cache, model, job, job.targets.at(0), observer).build_in_memory();
   }
 
-  ProgramOptions fit_to_inputs(const Store& store, const std::string& model_path, const ProgramOptions& options,
+  ProgramOptions fit_to_inputs(const Cache& cache, const std::string& model_path, const ProgramOptions& options,
                                std::span<const TensorView> inputs) const override {
-    return preheat::fit_to_inputs(SourceModel(store, model_path), options, inputs);
+    return preheat::fit_to_inputs(SourceModel(cache, model_path), options, inputs);
   }
 
-  ModelSummary summarize(const Store& store, const std::string& model_path) const override {
-    return preheat::summarize(SourceModel(store, model_path));
+  ModelSummary summarize(const Cache& cache, const std::string& model_path) const override {
+    return preheat::summarize(SourceModel(cache, model_path));
+  }
+
+  ModelIdentity identify(const Cache& cache, const std::string& model_path) const override {
+    const SourceModel model(cache, model_path);
+    return {model.files().digest(), model.outline()};
+  }
+
+  std::optional<std::string> toolchain_identity(const Target& target) const override {
+    try {
+      return open_toolchain(target)->identity();
+    } catch (const NoToolchain&) {
+      return std::nullopt;
+    }
+  }
+
+  VerifyResult verify(const Store& store, bool repair, BuildObserver& observer) const override {
+    const CheckHooks hooks = {[](const ProgramImage& image) { verify_plan(image.program); },
+                              [&](uint64_t done, uint64_t total) { observer.progress("hashing blobs", done, total); }};
+    VerifyResult result = {check_store(store, hooks)};
+    if (!store.exists()) return result;
+    const KernelCache kernels(store, [&](const std::string& message) { observer.warn(message); });
+    if (const std::optional<std::string> problem = kernels.check()) {
+      result.report.damage.push_back({store.index_folder(), "the index is damaged: " + *problem});
+    }
+    if (repair) {
+      result.repairs = repair_store(store, result.report, hooks);
+      kernels.rebuild();
+    }
+    return result;
   }
 };
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "onnx/outline.h"
 
 namespace preheat {
 
-SourceModel::SourceModel(const Store& store, const std::string& path)
-    : name_(file_name_of(path)), files_(store, path), onnx_(files_.onnx(), path) {
+SourceModel::SourceModel(const Cache& cache, const std::string& path)
+    : name_(file_name_of(path)), files_(cache.memo(), path), onnx_(files_.onnx(), path) {
   files_.add_external_data(onnx_.external_locations());
 }
 
@@ -27,7 +28,24 @@ Graph SourceModel::import(const pb::Request& request, const std::map<std::string
     }
     options.bindings[binding.input()] = {tensor.dtype, tensor.shape, values};
   }
-  return onnx_.import(options, [&](const std::string& location) { return files_.external_data(location); });
+  return onnx_.import(options, external_data_reader());
+}
+
+ExternalDataReader SourceModel::external_data_reader() const {
+  return [this](const std::string& location) { return files_.external_data(location); };
+}
+
+pb::Outline SourceModel::outline() const {
+  const ModelOutline parts = outline_model(files_.onnx(), name_, external_data_reader());
+  const auto fill = [](pb::Outline::Part& to, const OutlinePart& from) {
+    to.set_name(from.name);
+    to.set_form(from.form);
+    to.set_content(from.content);
+  };
+  pb::Outline outline;
+  for (const OutlinePart& part : parts.structure) fill(*outline.add_structure(), part);
+  for (const OutlinePart& part : parts.weights) fill(*outline.add_weights(), part);
+  return outline;
 }
 
 void SourceModel::try_import(const ProgramOptions& options) const {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/cache.h"
 #include "cache/model_files.h"
 #include "cache/request.h"
 #include "onnx/import.h"
@@ -12,7 +13,7 @@ namespace preheat {
 // A model that was parsed from the very bytes that were hashed.
 class SourceModel {
  public:
-  SourceModel(const Store& store, const std::string& path);
+  SourceModel(const Cache& cache, const std::string& path);
 
   const std::string& name() const { return name_; }
   const ModelFiles& files() const { return files_; }
@@ -26,7 +27,11 @@ class SourceModel {
   // The shapes of the inputs that the request leaves free, in terms of its dims.
   std::vector<pb::InputShape> signature(const pb::Request& request) const;
 
+  pb::Outline outline() const;
+
  private:
+  ExternalDataReader external_data_reader() const;
+
   std::string name_;
   ModelFiles files_;
   OnnxModel onnx_;

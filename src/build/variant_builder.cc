@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cache/load.h"
 #include "cache/lock.h"
 #include "cache/publish.h"
 #include "index/kernel_cache.h"
@@ -32,9 +33,9 @@ DumpFunction dump_into(const std::string& folder) {
 
 }  // namespace
 
-VariantBuilder::VariantBuilder(const Store& store, const SourceModel& model, const BuildJob& job, const Target& target,
+VariantBuilder::VariantBuilder(const Cache& cache, const SourceModel& model, const BuildJob& job, const Target& target,
                                BuildObserver& observer)
-    : store_(store),
+    : cache_(cache),
       model_(model),
       job_(job),
       observer_(observer),
@@ -50,12 +51,16 @@ BuiltVariant VariantBuilder::build() {
   Graph graph = import_graph();
   toolchain();
 
-  const StoreLock lock(store_, key_.substr(0, kLockNameDigits), [&] { report("waiting for another build"); });
+  const Store store = cache_.writable();
+  if (cache_.settings().shared && !store.exists()) share_store(store);
+  const auto waited_from = std::chrono::steady_clock::now();
+  const StoreLock lock(store, key_.substr(0, kLockNameDigits), [&] { report("waiting for another build"); });
+  started_ += std::chrono::steady_clock::now() - waited_from;
   if (std::optional<BuiltVariant> found = find_stored()) {
     if (!job_.dump_folder.empty()) compile_graph(std::move(graph));
     return *found;
   }
-  return compile_and_publish(std::move(graph));
+  return compile_and_publish(store, std::move(graph));
 }
 
 ProgramImage VariantBuilder::build_in_memory() {
@@ -82,19 +87,28 @@ std::optional<std::string> VariantBuilder::toolchain_identity() {
   }
 }
 
+// A look-up takes the first store that has the key, so that is the one that must have it right.
 std::optional<BuiltVariant> VariantBuilder::find_stored() {
   report("looking in the store");
+  unusable_.reset();
   try {
-    std::optional<StoredVariant> stored = store_.read_variant_for(request_.model(), key_);
-    if (!stored) return std::nullopt;
-    const int kernels = read_image(store_, stored->variant, job_.verify).program.kernels_size();
-    const std::string& built_with = stored->variant.toolchain();
-    if (toolchain_identity().value_or(built_with) != built_with) return std::nullopt;
-    return BuiltVariant{.stored = std::move(*stored), .hit = true, .kernels_reused = kernels};
+    for (const Store& store : cache_.stores()) {
+      const std::optional<StoredVariant> stored = store.read_variant_for(request_.model(), key_);
+      if (!stored) continue;
+      StoredVariant held = hold_open(*stored, cache_.settings().verify);
+      const std::string& built_with = stored->variant.toolchain();
+      if (const std::string at_hand = toolchain_identity().value_or(built_with); at_hand != built_with) {
+        unusable_ = {MissCause::changed, stored->digest, {{"toolchain", built_with, at_hand}}};
+        break;
+      }
+      const int kernels = read_program(held).kernels_size();
+      return BuiltVariant{.stored = std::move(held), .kernels_reused = kernels};
+    }
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::miss && error.kind() != ErrorKind::corrupt) throw;
-    return std::nullopt;
+    unusable_ = reason_of(error);
+    if (!unusable_ || unusable_->cause != MissCause::corrupt) throw;
   }
+  return std::nullopt;
 }
 
 Graph VariantBuilder::import_graph() const {
@@ -117,9 +131,10 @@ Compilation VariantBuilder::compile_graph(Graph graph) const {
   return compile(std::move(graph), options, dump_into(folder));
 }
 
-std::vector<std::string> VariantBuilder::compile_kernels(const std::vector<std::string>& sources, BuiltVariant& built) {
+std::vector<std::string> VariantBuilder::compile_kernels(const Store& store, const std::vector<std::string>& sources,
+                                                         BuiltVariant& built) {
   const Toolchain& tool = toolchain();
-  const KernelCache cache(store_, [&](const std::string& message) { observer_.warn(message); });
+  const KernelCache cache(store, [&](const std::string& message) { observer_.warn(message); });
   std::vector<std::string> keys;
   for (const std::string& source : sources) keys.push_back(KernelCache::key_of(tool.identity(), source));
   std::vector<std::optional<std::string>> cached = cache.get(keys);
@@ -166,29 +181,39 @@ void VariantBuilder::write_weights(Compilation& compilation, Transaction& transa
   });
 }
 
-BuiltVariant VariantBuilder::compile_and_publish(Graph graph) {
+pb::Variant VariantBuilder::describe_variant(Transaction& transaction) {
+  pb::Variant variant;
+  *variant.mutable_request() = request_;
+  variant.set_toolchain(toolchain().identity());
+  for (pb::InputShape& shape : model_.signature(request_)) *variant.add_inputs() = std::move(shape);
+  *variant.mutable_outline() = transaction.add_blob(model_.outline().SerializeAsString());
+  for (const std::string& location : model_.onnx().external_locations()) {
+    variant.mutable_external()->add_locations(location);
+    variant.mutable_external()->set_onnx(model_.files().onnx_digest());
+  }
+  return variant;
+}
+
+BuiltVariant VariantBuilder::compile_and_publish(const Store& store, Graph graph) {
+  BuiltVariant built = {.miss = unusable_ ? *unusable_ : explain_absence(cache_, request_)};
   Compilation compilation = compile_graph(std::move(graph));
   pb::Program& program = compilation.program;
   program.set_format_version(kFormatVersion);
 
   const WritingScope writing(observer_);
-  Transaction transaction(store_);
-  BuiltVariant built;
-  const std::vector<std::string> objects = compile_kernels(compilation.sources, built);
+  Transaction transaction(store, [&] { report("waiting for the store"); });
+  const std::vector<std::string> objects = compile_kernels(store, compilation.sources, built);
   report("linking");
   *program.mutable_code() = transaction.add_blob(toolchain().link(objects, program));
   write_weights(compilation, transaction);
 
   report("publishing");
-  model_.files().confirm_unchanged();
-  pb::Variant variant;
-  *variant.mutable_request() = request_;
-  variant.set_toolchain(toolchain().identity());
-  for (pb::InputShape& shape : model_.signature(request_)) *variant.add_inputs() = std::move(shape);
+  pb::Variant variant = describe_variant(transaction);
+  model_.files().confirm_unchanged(Memo(store));
   pb::Entry entry;
   entry.set_model_name(model_.name());
   entry.set_build_milliseconds((std::chrono::steady_clock::now() - started_) / std::chrono::milliseconds(1));
-  built.stored = publish_variant(store_, transaction, program, std::move(variant), std::move(entry));
+  built.stored = publish_variant(transaction, program, std::move(variant), std::move(entry));
   return built;
 }
 

@@ -26,7 +26,7 @@ class WritingScope {
 // Takes one request to an entry in the store.
 class VariantBuilder {
  public:
-  VariantBuilder(const Store& store, const SourceModel& model, const BuildJob& job, const Target& target,
+  VariantBuilder(const Cache& cache, const SourceModel& model, const BuildJob& job, const Target& target,
                  BuildObserver& observer);
 
   BuiltVariant build();
@@ -40,16 +40,19 @@ class VariantBuilder {
   std::optional<BuiltVariant> find_stored();
   Graph import_graph() const;
   Compilation compile_graph(Graph graph) const;
-  std::vector<std::string> compile_kernels(const std::vector<std::string>& sources, BuiltVariant& built);
+  std::vector<std::string> compile_kernels(const Store& store, const std::vector<std::string>& sources,
+                                           BuiltVariant& built);
   void write_weights(Compilation& compilation, Transaction& transaction) const;
-  BuiltVariant compile_and_publish(Graph graph);
+  pb::Variant describe_variant(Transaction& transaction);
+  BuiltVariant compile_and_publish(const Store& store, Graph graph);
 
-  const Store& store_;
+  const Cache& cache_;
   const SourceModel& model_;
   const BuildJob& job_;
   BuildObserver& observer_;
   const pb::Request request_;
   const std::string key_;
+  std::optional<MissReason> unusable_;    // why the stored variant for the key will not do
   std::unique_ptr<Toolchain> toolchain_;  // opened on first use
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 };

@@ -1,4 +1,5 @@
-#include "cache/lookup.h"
+#include "cache/load.h"
+#include "cache/counts.h"
 #include "cuda/gpu.h"
 #include "loader/model.h"
 
@@ -11,9 +12,18 @@ Model Model::load(const std::string& reference, const LoadOptions& options) {
     const std::optional<Gpu> gpu = find_gpu(options.device);
     return gpu ? std::optional(gpu->sm) : std::nullopt;
   };
-  const Store store(options.cache);
-  const Candidates candidates = find_candidates(store, reference);
-  return load_image(read_image(store, choose_variant(candidates, query).variant), options.device);
+  const Cache cache(read_settings(options.cache.empty() ? SettingFlags() : SettingFlags{{"cache", {options.cache}}}));
+  Load load(cache, reference, query);
+  Phases phases;
+  ProgramImage image;
+  try {
+    image = load.read(phases);
+  } catch (const Error& error) {
+    if (const std::optional<MissReason> reason = reason_of(error)) count_miss(cache, *reason);
+    throw;
+  }
+  count_hit(cache, *load.chosen());
+  return load_image(std::move(image), options.device);
 }
 
 }  // namespace preheat

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "cache/lookup.h"
+#include "cache/load.h"
 #include "cache/model_files.h"
 #include "cache/publish.h"
 #include "serialize/format.h"
@@ -25,6 +25,8 @@ class TestFileSystem final : public FileSystem {
   std::unique_ptr<File> create(const std::string& path, Mode mode) override { return call(path).create(path, mode); }
   std::optional<FileStatus> status(const std::string& path) override { return call(path).status(path); }
   bool is_writable(const std::string& path) override { return local_file_system().is_writable(path); }
+  bool is_on_network(const std::string& path) override { return call(path).is_on_network(path); }
+  void set_permissions(const std::string& path, uint32_t mode) override { call(path).set_permissions(path, mode); }
   std::vector<std::string> list(const std::string& path) override { return call(path).list(path); }
   std::optional<std::string> resolve(const std::string& path) override { return call(path).resolve(path); }
   bool make_folder(const std::string& path) override { return call(path).make_folder(path); }
@@ -56,7 +58,10 @@ class StoreTest : public testing::Test {
     return mkdtemp(path.data());
   }
 
-  StoreTest() { write_file(files, model, "a model"); }
+  StoreTest() {
+    write_file(files, model, "a model");
+    setenv("XDG_CACHE_HOME", (folder + "/node").c_str(), 1);
+  }
   ~StoreTest() override { std::filesystem::remove_all(folder); }
 
   // A program that launches nothing, with one weight pack. Its input "x" has one axis for each dim.
@@ -71,15 +76,18 @@ class StoreTest : public testing::Test {
     *program.add_weight_packs() = transaction.finish_pack();
 
     pb::Variant variant;
-    *variant.mutable_request() = make_request(ModelFiles(store, model).digest(), parse_target(target), options);
+    *variant.mutable_request() =
+        make_request(ModelFiles(Memo::none(files), model).digest(), parse_target(target), options);
     pb::InputShape& input = *variant.add_inputs();
     input.set_input("x");
     for (const auto& [name, range] : options.dims) input.add_axes(name);
-    return publish_variant(store, transaction, program, variant, {});
+    return store.read_variant(publish_variant(transaction, program, variant, {}).digest).value();
   }
 
-  std::string choose(const std::string& reference, const Query& query = {}) const {
-    return choose_variant(find_candidates(store, reference), query).digest;
+  Cache cache() { return Cache({.cache = store.folder()}, files); }
+
+  std::string choose(const std::string& reference, const Query& query = {}) {
+    return choose_variant(find_candidates(cache(), reference), query).digest;
   }
 
   // In place, with the size and the modification time kept.

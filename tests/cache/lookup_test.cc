@@ -1,9 +1,9 @@
 #include <set>
 #include <thread>
 
-#include "cache/catalogue.h"
 #include "cache/memo.h"
 #include "fixture.h"
+#include "manage/check.h"
 
 namespace preheat {
 namespace {
@@ -54,8 +54,7 @@ TEST_F(Lookup, FindsAVariantByModelTagDigestAndPrefix) {
   EXPECT_ERROR(choose(model), 3, "nothing is stored");
   EXPECT_FALSE(files.status(store.folder())) << "a look-up created the store";
   const std::vector<StoredVariant> variants = {publish(cpu)};
-  const std::string manifest = publish_manifest(store, variants);
-  set_tag(store, "team/model:v1", manifest);
+  const std::string manifest = publish_set(store, variants, {.tag = "team/model:v1"});
   const std::string& digest = variants[0].digest;
   for (const std::string& reference :
        {model, std::string("team/model:v1"), manifest, digest, "sha256:" + digest, abbreviate(manifest)}) {
@@ -64,7 +63,7 @@ TEST_F(Lookup, FindsAVariantByModelTagDigestAndPrefix) {
   EXPECT_ERROR(choose("unknown"), 3, "'unknown'");
   EXPECT_ERROR(choose(folder + "/absent.onnx"), 2, "absent.onnx");
 
-  const ProgramImage image = read_image(store, variants[0].variant);
+  const ProgramImage image = read_image(variants[0]);
   std::filesystem::remove_all(store.folder());
   EXPECT_EQ(image.code.view, "code");
   EXPECT_EQ(image.weight_packs.at(0).view, weights);
@@ -91,20 +90,20 @@ TEST_F(Lookup, AnOmittedOptionIsItsDefaultForAModelAndAnythingForADigest) {
   EXPECT_EQ(choose(variants[0].digest), variants[0].digest);
 
   variants.push_back(publish(cpu, {.precision = Precision::bf16}));
-  const std::string manifest = publish_manifest(store, variants);
+  const std::string manifest = publish_set(store, variants);
   EXPECT_ERROR(choose(manifest), 2, "--precision bf16");
   EXPECT_EQ(choose(manifest, {.options = {.precision = Precision::bf16}}), variants[1].digest);
 }
 
 TEST_F(Lookup, AnotherCompilerMissesByModelAndStillRunsByDigest) {
   const StoredVariant current = publish(cpu);
-  const pb::Program program = read_program(store, current.variant);
+  const pb::Program program = read_program(current);
   files.remove(store.entry_path(current.variant.request().model(), current.variant.key()));
   pb::Variant older;
   *older.mutable_request() = current.variant.request();
   older.mutable_request()->set_compiler(sha256("older"));
   Transaction transaction(store);
-  const std::string digest = publish_variant(store, transaction, program, older, {}).digest;
+  const std::string digest = publish_variant(transaction, program, older, {}).digest;
   EXPECT_ERROR(choose(model), 3, "compiler: built");
   EXPECT_EQ(choose(digest), digest);
 }
@@ -149,22 +148,22 @@ TEST_F(Lookup, TheMemoVouchesOnlyForFilesThatHaveSettled) {
 }
 
 TEST_F(Lookup, VerifyChoosesWhichPacksAreRead) {
-  const pb::Variant variant = publish(cpu).variant;
-  const std::string digest = variant.parts(1).sha256();
+  const StoredVariant stored = publish(cpu);
+  const std::string digest = stored.variant.parts(1).sha256();
   const std::string pack = store.path_of(Area::blobs, digest);
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   flip_byte(pack, 100);
-  EXPECT_NO_THROW(read_image(store, variant, Verify::code));
-  EXPECT_ERROR(read_image(store, variant, Verify::changed), 4, digest);
+  EXPECT_NO_THROW(read_image(stored, Verify::code));
+  EXPECT_ERROR(read_image(stored, Verify::changed), 4, digest);
 
-  Memo(store).remember(*files.status(pack), digest);  // as after damage that no time shows
-  EXPECT_NO_THROW(read_image(store, variant, Verify::changed));
-  EXPECT_ERROR(read_image(store, variant, Verify::all), 4, digest);
-  EXPECT_ERROR(read_image(store, variant, Verify::changed), 4, digest);
+  Memo(store).remember(pack, *files.status(pack), digest);  // as after damage that no time shows
+  EXPECT_NO_THROW(read_image(stored, Verify::changed));
+  EXPECT_ERROR(read_image(stored, Verify::all), 4, digest);
+  EXPECT_ERROR(read_image(stored, Verify::changed), 4, digest);
   publish(cpu);
-  EXPECT_EQ(read_image(store, variant, Verify::all).weight_packs.at(0).view, weights);
+  EXPECT_EQ(read_image(stored, Verify::all).weight_packs.at(0).view, weights);
   files.remove(pack);
-  EXPECT_ERROR(read_image(store, variant), 3, "missing");
+  EXPECT_ERROR(read_image(stored), 3, "missing");
 }
 
 TEST_F(Lookup, JunkAndMisfiledEntriesStopNothingElse) {
@@ -175,19 +174,20 @@ TEST_F(Lookup, JunkAndMisfiledEntriesStopNothingElse) {
   for (const std::string& parent : {folder_of(entry), store.root(), store.root() + "/entries", store.root() + "/tmp"}) {
     write_file(files, parent + "/.DS_Store", "junk");
   }
-  EXPECT_EQ(find_candidates(store, model).variants.size(), 1);
+  EXPECT_EQ(find_candidates(cache(), model).variants.size(), 1);
   EXPECT_EQ(choose(model), good.digest);
   EXPECT_EQ(publish(cpu).digest, good.digest);
   const Catalogue catalogue = read_catalogue(store);
   EXPECT_EQ(catalogue.variants.size(), 1);
-  EXPECT_EQ(catalogue.damage.size(), 1);
+  EXPECT_EQ(check_store(store, {}).damage.size(), 1);
 }
 
 TEST_F(Lookup, ANewerFormatIsRefusedByName) {
   pb::Variant variant = publish(cpu).variant;
   variant.set_format_version(kStoreFormat + 1);
   Transaction transaction(store);
-  const std::string digest = transaction.add_named_by_digest(Area::variants, variant.SerializeAsString());
+  const std::string digest = sha256(variant.SerializeAsString());
+  transaction.add_file(store.path_of(Area::variants, digest), variant.SerializeAsString());
   transaction.commit();
   EXPECT_ERROR(choose(digest), 2, "format version 2");
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cache/lock.h"
+#include "cache/tags.h"
 #include "fixture.h"
 #include "index/kernel_cache.h"
 
@@ -31,8 +32,8 @@ TEST_F(Writing, AFailureAtAnyCallLeavesAWholeEntryOrNone) {
     files.calls_until_failure = call;
     failures += error_of([&] { publish(cpu); }) != "no error";
     if (files.calls_until_failure.exchange(-1) >= 0) break;
-    for (const StoredVariant& stored : find_candidates(store, model).variants) {
-      EXPECT_EQ(read_image(store, stored.variant, Verify::all).weight_packs.at(0).view, weights) << call;
+    for (const StoredVariant& stored : find_candidates(cache(), model).variants) {
+      EXPECT_EQ(read_image(stored, Verify::all).weight_packs.at(0).view, weights) << call;
     }
     {
       const Transaction next(store);
@@ -51,32 +52,33 @@ TEST_F(Writing, ATransactionSweepsOnlyWhatTheDeadLeft) {
     const Transaction next(store);
   }
   EXPECT_EQ(files.list(store.root() + "/tmp").size(), 2);
-  EXPECT_FALSE(has_intact_blob(store, blob));
+  EXPECT_ERROR(blobs_of(store)->read(blob), 3, "missing");
   live.commit();
-  EXPECT_TRUE(has_intact_blob(store, blob));
+  EXPECT_EQ(blobs_of(store)->read(blob).view, "in flight");
 }
 
 TEST_F(Writing, AModelThatChangesAfterHashingIsNoticed) {
   for (const int64_t age : {0, 3}) {
     files.clock_offset = age * kNanosecondsPerSecond;
-    const ModelFiles hashed(store, model);
-    hashed.confirm_unchanged();
+    const ModelFiles hashed(Memo::none(files), model);
+    hashed.confirm_unchanged(Memo::none(files));
     if (age > 0) std::this_thread::sleep_for(milliseconds(20));  // the real clock has to tick too
     flip_byte(model, 0);
-    EXPECT_ERROR(hashed.confirm_unchanged(), 1, "changed while");
+    EXPECT_ERROR(hashed.confirm_unchanged(Memo::none(files)), 1, "changed while");
   }
 }
 
 TEST_F(Writing, ATagKeepsItsHistory) {
-  const std::string first = publish_manifest(store, std::vector{publish(cpu)});
-  const std::string second = publish_manifest(store, std::vector{publish(cpu, {.streams = 2})});
-  for (const std::string& manifest : {first, first, second}) set_tag(store, "latest", manifest);
+  const std::string first = publish_set(store, std::vector{publish(cpu)});
+  const std::string second = publish_set(store, std::vector{publish(cpu, {.streams = 2})});
+  Transaction transaction(store);
+  for (const std::string& manifest : {first, first, second}) commit_tag(transaction, "latest", manifest);
   const pb::Tag tag = store.read_tag("latest").value();
   ASSERT_EQ(tag.history_size(), 2);
   EXPECT_EQ(tag.history(0).manifest(), first);
-  EXPECT_EQ(find_candidates(store, "latest").manifest, second);
+  EXPECT_EQ(find_candidates(cache(), "latest").manifest, second);
   for (const char* name : {"", "../x", ".hidden", "a b", "a%b", "m.onnx"})
-    EXPECT_ERROR(set_tag(store, name, first), 2, "tag");
+    EXPECT_ERROR(commit_tag(transaction, name, first), 2, "tag");
 }
 
 TEST_F(Writing, ALockIsAwaitedWhileItsHolderLivesAndNoLonger) {
@@ -94,6 +96,7 @@ TEST_F(Writing, ALockIsAwaitedWhileItsHolderLivesAndNoLonger) {
 }
 
 TEST_F(Writing, TheKernelCacheStaysInFewFilesAndSurvivesDamage) {
+  publish(cpu);
   int warnings = 0;
   const KernelCache cache(store, [&](const std::string&) { ++warnings; });
   const std::string index = store.root() + "/index";
@@ -112,7 +115,10 @@ TEST_F(Writing, TheKernelCacheStaysInFewFilesAndSurvivesDamage) {
   for (const std::string& name : files.list(index)) {
     if (name.ends_with(".sst")) flip_byte(index + "/" + name, 100);
   }
-  EXPECT_EQ(cache.get(keys)[0], std::nullopt);
+  EXPECT_NE(cache.check(), std::nullopt);
+  const auto survivors = cache.get(keys);
+  for (size_t i = 0; i < keys.size(); ++i) EXPECT_TRUE(!survivors[i] || survivors[i] == found[i]);
+  EXPECT_GT(std::count(survivors.begin(), survivors.end(), std::nullopt), 0);
   EXPECT_EQ(warnings, 1);
   put_one();
   EXPECT_EQ(cache.get(keys).back(), "object of " + keys.back());

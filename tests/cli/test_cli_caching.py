@@ -148,7 +148,13 @@ def test_damage_is_found_never_run_and_repaired(preheat, model, damage):
     good = preheat.run("dense", rows(2))["y"]
     status = 3 if damage == "missing" else 4
     for path in stored_files(preheat, "blobs", "variants", "entries"):
+        is_outline = b"opset" in path.read_bytes()
         DAMAGE[damage](path)
+        if "entries" not in path.parts or damage != "missing":
+            preheat.call("verify", status=4)
+        if is_outline:  # only `explain` reads it
+            assert not build(preheat, model, *BATCH)["hit"]
+            continue
         preheat.call("run", model, "--random-inputs", "--require-hit", status=status)
         if "entries" not in path.parts:
             preheat.call("run", "dense", "--random-inputs", status=status)

@@ -50,7 +50,7 @@ TEST(Format, ANewerVersionIsRefusedByName) {
   pb::Program program = stored_program();
   program.set_format_version(2);
   program.set_target("something new");
-  EXPECT_TRUE(refuses(ErrorKind::corrupt, "format version 2", [&] { decode_program(program.SerializeAsString()); }));
+  EXPECT_TRUE(refuses(ErrorKind::invalid, "format version 2", [&] { decode_program(program.SerializeAsString()); }));
 }
 
 TEST(Format, EveryIndexSizeAndOffsetIsChecked) {

@@ -16,6 +16,7 @@ BINARY = Path(os.environ.get("PREHEAT_BIN", ROOT / "build/bin/preheat")).resolve
 BUILD = BINARY.parents[1]
 SIMULATOR = BUILD / "lib/gpusim"
 REAL_GPU = os.environ.get("PREHEAT_TEST_GPU") == "1"
+SETTINGS = [f"PREHEAT_{name}" for name in ("CONFIG", "READ_ONLY_CACHES", "MAX_SIZE", "SHARED", "VERIFY")]
 
 
 def dim_flags(**dims):
@@ -34,7 +35,9 @@ class Preheat:
 
     def environment(self, arguments):
         """The simulator is visible only to commands that name a CUDA target, so the default target stays the CPU."""
-        variables = {**os.environ, "PREHEAT_CACHE": str(self.store), "XDG_CACHE_HOME": str(self.folder / "xdg")}
+        variables = {name: value for name, value in os.environ.items() if name not in SETTINGS}
+        variables["PREHEAT_CACHE"] = str(self.store)
+        variables["XDG_CACHE_HOME"] = variables["XDG_CONFIG_HOME"] = str(self.folder / "xdg")
         if not REAL_GPU and any(word.split(":")[0] == "cuda" for word in arguments):
             variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(SIMULATOR), os.getenv("LD_LIBRARY_PATH")]))
         return variables

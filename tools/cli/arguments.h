@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "base/phases.h"
-#include "cache/lookup.h"
+#include "cache/settings.h"
+#include "preheat/error.h"
 
 namespace preheat::cli {
 
@@ -16,7 +17,7 @@ using Command = void (*)(const Arguments& arguments, Phases& phases);
 struct Arguments {
   Command command = nullptr;  // none after --help or --version
   std::string reference;
-  std::string cache;
+  SettingFlags settings;
   bool json = false;
 
   std::vector<std::string> targets;
@@ -25,10 +26,10 @@ struct Arguments {
   std::vector<std::string> bindings;
   std::optional<std::string> precision;
   std::optional<int> streams;
-  Verify verify = Verify::changed;
 
   std::optional<std::string> tag;
   std::string dump_folder;
+  std::optional<std::string> package;  // to write
 
   std::vector<std::string> input_files;
   std::string inputs_file;
@@ -39,6 +40,19 @@ struct Arguments {
   int repeat = 0;
   bool require_hit = false;
   bool no_graph = false;
+
+  std::vector<std::string> references;
+  std::vector<std::string> model_names;
+  std::optional<std::string> model_pattern;
+  std::optional<std::string> age;
+  bool pinned = false;
+  bool untagged = false;
+  bool history = false;
+  bool rollback = false;
+  bool deletes = false;
+  bool dry_run = false;
+  bool repair = false;
+  bool reset = false;
 };
 
 // Throws ErrorKind::invalid for bad usage.
@@ -47,6 +61,23 @@ Arguments parse_command_line(int count, const char* const* words);
 void build_command(const Arguments& arguments, Phases& phases);
 void run_command(const Arguments& arguments, Phases& phases);
 void inspect_command(const Arguments& arguments, Phases& phases);
+void explain_command(const Arguments& arguments, Phases& phases);
 void ls_command(const Arguments& arguments, Phases& phases);
+void rm_command(const Arguments& arguments, Phases& phases);
+void tag_command(const Arguments& arguments, Phases& phases);
+void pin_command(const Arguments& arguments, Phases& phases);
+void unpin_command(const Arguments& arguments, Phases& phases);
+void gc_command(const Arguments& arguments, Phases& phases);
+void verify_command(const Arguments& arguments, Phases& phases);
+void stats_command(const Arguments& arguments, Phases& phases);
+void export_command(const Arguments& arguments, Phases& phases);
+void import_command(const Arguments& arguments, Phases& phases);
+void config_command(const Arguments& arguments, Phases& phases);
+
+// A failure that the command's own result has already described, so no JSON error follows it.
+class ReportedError : public Error {
+ public:
+  using Error::Error;
+};
 
 }  // namespace preheat::cli

@@ -1,9 +1,10 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cache/catalogue.h"
+#include "cache/counts.h"
 #include "cli/building.h"
 #include "cli/options.h"
+#include "cli/stores.h"
 #include "cli/text.h"
 
 namespace preheat::cli {
@@ -19,14 +20,18 @@ std::vector<Target> distinct_targets(const Arguments& arguments) {
   return targets;
 }
 
-BuildResult build(const Store& store, const BuildJob& job) {
+BuildResult build(const Cache& cache, const BuildJob& job) {
   TerminalObserver observer;
-  try {
-    return open_build_library().build(store, job, observer);
-  } catch (const FileError& error) {
-    fail(ErrorKind::failed,
-         "{}; check the permissions and the free space there, or pick another store with --cache DIR", error.what());
+  BuildResult result;
+  write_to_store(cache, [&] { result = open_build_library().build(cache, job, observer); });
+  for (const BuiltVariant& built : result.variants) {
+    if (built.miss) {
+      count_miss(cache, *built.miss);
+    } else {
+      count_hit(cache, built.stored);
+    }
   }
+  return result;
 }
 
 Json variant_json(const BuiltVariant& built) {
@@ -34,7 +39,7 @@ Json variant_json(const BuiltVariant& built) {
   return Json::object({{"target", variant.request().target()},
                        {"key", variant.key()},
                        {"digest", built.stored.digest},
-                       {"hit", built.hit},
+                       {"hit", !built.miss},
                        {"kernels_compiled", built.kernels_compiled},
                        {"kernels_reused", built.kernels_reused},
                        {"bytes", stored_bytes(variant)}});
@@ -43,35 +48,42 @@ Json variant_json(const BuiltVariant& built) {
 void print_result(const BuildResult& result, const Arguments& arguments, double milliseconds) {
   std::vector<Row> rows;
   for (const BuiltVariant& built : result.variants) {
-    const std::string work = built.hit ? "already in the store"
-                                       : fmt::format("{} compiled, {} reused",
-                                                     count_of(built.kernels_compiled, "kernel"), built.kernels_reused);
-    rows.push_back({built.hit ? "hit" : "built", built.stored.variant.request().target(),
+    const std::string work =
+        !built.miss
+            ? "already in the store"
+            : fmt::format("{} compiled, {} reused", count_of(built.kernels_compiled, "kernel"), built.kernels_reused);
+    rows.push_back({built.miss ? "built" : "hit", built.stored.variant.request().target(),
                     abbreviate(built.stored.digest), format_bytes(stored_bytes(built.stored.variant)), work});
   }
   print_table(rows);
-  const std::string reference = arguments.tag.value_or(abbreviate(result.manifest));
-  const std::string cache = arguments.cache.empty() ? "" : " --cache " + shell_word(arguments.cache);
-  fmt::print("Done in {}. To run it: preheat run {}{} --random-inputs\n", format_milliseconds(milliseconds), reference,
-             cache);
+  const std::string reference = arguments.package
+                                    ? shell_word(*arguments.package)
+                                    : arguments.tag.value_or(abbreviate(result.manifest)) + store_flags(arguments);
+  fmt::print("Done in {}. To run it: preheat run {} --random-inputs\n", format_milliseconds(milliseconds), reference);
 }
 
 }  // namespace
 
 void build_command(const Arguments& arguments, Phases& phases) {
   if (arguments.tag) require_tag_name(*arguments.tag);
+  if (arguments.package) require_package_name(*arguments.package);
   const ParsedOptions options = parse_options(arguments);
-  const BuildResult result = build(Store(arguments.cache), {.model_path = arguments.reference,
-                                                            .targets = distinct_targets(arguments),
-                                                            .options = options.program,
-                                                            .verify = arguments.verify,
-                                                            .tag = arguments.tag.value_or(""),
-                                                            .dump_folder = arguments.dump_folder});
+  const BuildResult result = build(open_cache(arguments), {.model_path = arguments.reference,
+                                                           .targets = distinct_targets(arguments),
+                                                           .options = options.program,
+                                                           .tag = arguments.tag.value_or(""),
+                                                           .dump_folder = arguments.dump_folder});
+  if (arguments.package) {
+    std::vector<StoredVariant> variants;
+    for (const BuiltVariant& built : result.variants) variants.push_back(built.stored);
+    save_package(*arguments.package, variants);
+  }
   phases.end("build");
   const double milliseconds = phases.all().back().milliseconds;
   if (!arguments.json) return print_result(result, arguments, milliseconds);
   Json::object({{"manifest", result.manifest},
                 {"tag", arguments.tag},
+                {"package", arguments.package},
                 {"variants", Json::array(result.variants, variant_json)},
                 {"build_ms", milliseconds}})
       .print();

@@ -51,7 +51,7 @@ TerminalObserver::~TerminalObserver() {
 }
 
 void TerminalObserver::progress(std::string_view stage, uint64_t done, uint64_t total) {
-  if (is_interrupted()) fail(ErrorKind::failed, "interrupted");
+  fail_if_interrupted();
   const std::lock_guard lock(mutex_);
   status_ = total == 0 ? std::string(stage) : fmt::format("{} {}/{}", stage, done, total);
 }

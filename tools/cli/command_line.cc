@@ -9,7 +9,8 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 constexpr int kMostRepeats = 100'000'000;
-constexpr const char* kReferenceHelp = "An .onnx file, a tag, or a digest (or the start of one)";
+constexpr const char* kReferenceHelp = "An .onnx file, a tag, a digest (or the start of one), or a .heat package";
+constexpr const char* kSettingsGroup = "Settings (see `preheat config`)";
 
 // Each use of the flag takes one value, so a file name may follow it.
 CLI::Option* add_repeated(CLI::App& app, const char* flag, std::vector<std::string>& values, const char* form,
@@ -17,19 +18,23 @@ CLI::Option* add_repeated(CLI::App& app, const char* flag, std::vector<std::stri
   return app.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
 }
 
+// They are checked where the environment's and the config file's values are.
 void add_common_flags(CLI::App& app, Arguments& arguments) {
-  app.add_option("--cache", arguments.cache, "The store (default: $PREHEAT_CACHE, else $XDG_CACHE_HOME/preheat)")
-      ->type_name("DIR");
   app.add_flag("--json", arguments.json, "Print the result, or the error, as JSON");
-}
-
-CLI::App& add_command(CLI::App& app, Arguments& arguments, const char* name, Command command, const char* summary,
-                      const char* examples) {
-  CLI::App& subcommand = *app.add_subcommand(name, summary);
-  subcommand.footer(std::string("Examples:\n") + examples);
-  subcommand.callback([&arguments, command] { arguments.command = command; });
-  add_common_flags(subcommand, arguments);
-  return subcommand;
+  const auto add = [&](const char* flag, const char* name, const char* form, const char* help) {
+    const auto set = [&values = arguments.settings[name]](const std::string& value) { values = {value}; };
+    app.add_option_function<std::string>(flag, set, help)->type_name(form)->group(kSettingsGroup);
+  };
+  add("--cache", "cache", "DIR", "The store (default: ~/.cache/preheat)");
+  add_repeated(app, "--read-only-cache", arguments.settings["read_only_caches"], "DIR", "A store to look in after that")
+      ->group(kSettingsGroup);
+  add("--max-size", "max_size", "SIZE", "The size to keep the store within, such as 10G");
+  add("--verify", "verify", "code|changed|all", "Which stored weights to checksum (default: changed)");
+  add("--config", "config", "FILE", "The config file (default: ~/.config/preheat/config.json)");
+  const auto set_shared = [&arguments](int64_t count) {
+    arguments.settings["shared"] = {count > 0 ? "true" : "false"};
+  };
+  app.add_flag_function("--shared", set_shared, "Let other users read the store")->group(kSettingsGroup);
 }
 
 void add_program_options(CLI::App& app, Arguments& arguments) {
@@ -45,38 +50,37 @@ void add_program_options(CLI::App& app, Arguments& arguments) {
       ->check(CLI::Range(1, static_cast<int>(kMostStreams)).description(""));
 }
 
-void add_verify_option(CLI::App& app, Arguments& arguments) {
-  const auto set = [&arguments](const std::string& name) {
-    arguments.verify = name == "code" ? Verify::code : name == "all" ? Verify::all : Verify::changed;
-  };
-  app.add_option_function<std::string>("--verify", set, "Which stored weights to checksum (default: changed)")
-      ->type_name("code|changed|all")
-      ->check(CLI::IsMember({"code", "changed", "all"}).description(""));
-}
-
 void add_count(CLI::App& app, const char* flag, int& value, int least, int most, const char* help) {
   app.add_option(flag, value, help)->type_name("N")->check(CLI::Range(least, most).description(""));
 }
 
-void add_build(CLI::App& parent, Arguments& arguments) {
-  CLI::App& app = add_command(parent, arguments, "build", build_command, "Compile a model into the store",
-                              "  preheat build resnet.onnx --tag resnet\n"
-                              "  preheat build bert.onnx --dim batch=1..8 --dim seq=1..512\n"
-                              "  preheat build bert.onnx --dim batch=1 --dim seq=128 --target cpu --target cuda:sm_90");
-  app.add_option("MODEL", arguments.reference, "An .onnx file")->type_name("")->required();
-  add_program_options(app, arguments);
-  app.add_option("--tag", arguments.tag, "Name the result, so that it runs without the model")->type_name("NAME");
-  app.add_option("--dump-ir", arguments.dump_folder, "Write each intermediate form and kernel there")->type_name("DIR");
-  add_verify_option(app, arguments);
+void add_reference(CLI::App& app, Arguments& arguments, const char* name = "REF", const char* help = kReferenceHelp) {
+  app.add_option(name, arguments.reference, help)->type_name("")->required();
 }
 
-void add_run(CLI::App& parent, Arguments& arguments) {
-  CLI::App& app = add_command(parent, arguments, "run", run_command, "Run a program, building it first if need be",
-                              "  preheat run resnet --input image=cat.npy --outputs logits.safetensors\n"
-                              "  preheat run bert.onnx --inputs tokens.safetensors --require-hit\n"
-                              "  preheat run bert --random-inputs --dim seq=128 --repeat 20 --json");
-  app.add_option("REF", arguments.reference, kReferenceHelp)->type_name("")->required();
+void add_reference_and_options(CLI::App& app, Arguments& arguments) {
+  add_reference(app, arguments);
   add_program_options(app, arguments);
+}
+
+void add_tag_option(CLI::App& app, Arguments& arguments) {
+  app.add_option("--tag", arguments.tag, "Name the result, so that it runs without the file")->type_name("NAME");
+}
+
+void add_dry_run(CLI::App& app, Arguments& arguments) {
+  app.add_flag("-n,--dry-run", arguments.dry_run, "Show what would go, and remove nothing");
+}
+
+void add_build_flags(CLI::App& app, Arguments& arguments) {
+  add_reference(app, arguments, "MODEL", "An .onnx file");
+  add_program_options(app, arguments);
+  add_tag_option(app, arguments);
+  app.add_option("-o,--output", arguments.package, "Also write the result as a package")->type_name("FILE.heat");
+  app.add_option("--dump-ir", arguments.dump_folder, "Write each intermediate form and kernel there")->type_name("DIR");
+}
+
+void add_run_flags(CLI::App& app, Arguments& arguments) {
+  add_reference_and_options(app, arguments);
   CLI::Option* one = add_repeated(app, "--input", arguments.input_files, "NAME=FILE.npy", "One input");
   CLI::Option* all = app.add_option("--inputs", arguments.inputs_file, "Every input")->type_name("FILE.safetensors");
   app.add_flag("--random-inputs", arguments.random_inputs, "Seeded inputs, at each dim's --dim or upper bound")
@@ -87,16 +91,127 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   add_count(app, "--repeat", arguments.repeat, 0, kMostRepeats, "Run N more times, and report their median time");
   app.add_flag("--require-hit", arguments.require_hit, "Build nothing: on a miss, say why and exit with status 3");
   app.add_flag("--no-graph", arguments.no_graph, "Launch CUDA kernels one by one, not as a graph");
-  add_verify_option(app, arguments);
 }
 
-void add_inspect(CLI::App& parent, Arguments& arguments) {
-  CLI::App& app = add_command(parent, arguments, "inspect", inspect_command,
-                              "Show a stored program, or what a model needs to be built",
-                              "  preheat inspect bert.onnx\n"
-                              "  preheat inspect bert --target cuda --json");
-  app.add_option("REF", arguments.reference, kReferenceHelp)->type_name("")->required();
+void add_ls_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("REF", arguments.reference, "Only the variants of this model, tag, digest or package")->type_name("");
+  app.add_option("--model", arguments.model_pattern, "Only models whose file's name matches")->type_name("PATTERN");
+  CLI::Option* tag = app.add_option("--tag", arguments.tag, "Only those with a tag that matches")->type_name("PATTERN");
+  add_repeated(app, "--target", arguments.targets, "T", "Only those for cpu, cuda or this exact target");
+  app.add_option("--unused-for", arguments.age, "Only those unused for this long, such as 30d")->type_name("AGE");
+  app.add_flag("--pinned", arguments.pinned, "Only pinned ones");
+  app.add_flag("--untagged", arguments.untagged, "Only those without a tag")->excludes(tag);
+}
+
+void add_rm_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("REF", arguments.references, "Tags, digests or .onnx files")->type_name("");
+  add_repeated(app, "--model", arguments.model_names, "NAME", "Every variant that `preheat ls` shows under this name");
+  add_dry_run(app, arguments);
+}
+
+void add_tag_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("WORDS", arguments.references, "REF NAME points NAME at REF; NAME shows it; none lists every tag")
+      ->type_name("");
   add_program_options(app, arguments);
+  CLI::Option* history = app.add_flag("--history", arguments.history, "List what the tag has pointed to");
+  CLI::Option* rollback = app.add_flag("--rollback", arguments.rollback, "Undo the tag's last move")->excludes(history);
+  app.add_flag("--delete", arguments.deletes, "Remove the tag, and leave its variants")->excludes(history, rollback);
+}
+
+void add_gc_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("--max-age", arguments.age, "Remove what is unused for this long, such as 30d")->type_name("AGE");
+  add_dry_run(app, arguments);
+}
+
+void add_verify_flags(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--repair", arguments.repair, "Drop what is damaged, and rebuild the index");
+}
+
+void add_stats_flags(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--reset", arguments.reset, "Start the counts from zero, after showing them");
+}
+
+void add_export_flags(CLI::App& app, Arguments& arguments) {
+  add_reference_and_options(app, arguments);
+  app.add_option("FILE,-o,--output", arguments.package, "The package to write")->type_name("FILE.heat")->required();
+}
+
+void add_import_flags(CLI::App& app, Arguments& arguments) {
+  add_reference(app, arguments, "FILE", "A .heat package");
+  add_tag_option(app, arguments);
+}
+
+void add_unpin_flags(CLI::App& app, Arguments& arguments) { add_reference(app, arguments); }
+
+struct Definition {
+  const char* name;
+  Command command;
+  void (*add_flags)(CLI::App&, Arguments&);
+  const char* summary;
+  const char* examples;
+};
+
+constexpr Definition kCommands[] = {
+    {"build", build_command, add_build_flags, "Compile a model into the store",
+     "  preheat build resnet.onnx --tag resnet\n"
+     "  preheat build bert.onnx --dim batch=1..8 --dim seq=1..512\n"
+     "  preheat build bert.onnx --dim batch=1 --dim seq=128 --target cpu --target cuda:sm_90 -o bert.heat"},
+    {"run", run_command, add_run_flags, "Run a program, building it first if need be",
+     "  preheat run resnet --input image=cat.npy --outputs logits.safetensors\n"
+     "  preheat run bert.onnx --inputs tokens.safetensors --require-hit\n"
+     "  preheat run bert.heat --random-inputs --dim seq=128 --repeat 20 --json"},
+    {"inspect", inspect_command, add_reference_and_options, "Show a stored program, or what a model needs to be built",
+     "  preheat inspect bert.onnx\n"
+     "  preheat inspect bert --target cuda --json"},
+    {"explain", explain_command, add_reference_and_options, "Say whether a model would hit and, if not, what differs",
+     "  preheat explain bert.onnx --dim seq=1..1024\n"
+     "  preheat explain bert.onnx --target cuda:sm_90 --precision f16 --json"},
+    {"ls", ls_command, add_ls_flags, "List what the stores hold",
+     "  preheat ls\n"
+     "  preheat ls --model 'bert*' --target cuda\n"
+     "  preheat ls --untagged --unused-for 30d --json"},
+    {"rm", rm_command, add_rm_flags, "Remove variants by tag, digest or model",
+     "  preheat rm bert:old 3fa2b1c0\n"
+     "  preheat rm bert.onnx --dry-run\n"
+     "  preheat rm --model resnet.onnx"},
+    {"tag", tag_command, add_tag_flags, "Move a tag, list its history, or roll it back",
+     "  preheat tag bert:candidate bert:prod\n"
+     "  preheat tag bert:prod --history\n"
+     "  preheat tag bert:prod --rollback"},
+    {"pin", pin_command, add_reference_and_options, "Keep variants from gc and rm",
+     "  preheat pin bert:prod\n"
+     "  preheat pin bert.onnx --target cuda"},
+    {"unpin", unpin_command, add_unpin_flags, "Release pinned variants",
+     "  preheat unpin bert:prod\n"
+     "  preheat unpin 3fa2b1c0"},
+    {"gc", gc_command, add_gc_flags, "Free space: untagged before tagged, least recently used first, never pins",
+     "  preheat gc --max-size 10G --dry-run\n"
+     "  preheat gc --max-age 30d"},
+    {"verify", verify_command, add_verify_flags, "Check every blob, reference and plan in the store",
+     "  preheat verify\n"
+     "  preheat verify --repair"},
+    {"stats", stats_command, add_stats_flags, "Show hits, misses by cause, and the time and space saved",
+     "  preheat stats\n"
+     "  preheat stats --json --reset"},
+    {"export", export_command, add_export_flags, "Write variants as one .heat package, which runs in place",
+     "  preheat export bert -o bert.heat\n"
+     "  preheat export bert.onnx --target cuda -o bert-gpu.heat"},
+    {"import", import_command, add_import_flags, "Check a package and copy it into the store",
+     "  preheat import bert.heat --tag bert"},
+    {"config", config_command, nullptr, "Show each setting and where it comes from",
+     "  preheat config\n"
+     "  PREHEAT_MAX_SIZE=10G preheat config --json"},
+};
+
+// Only the command that is typed gets its flags, which keeps their set-up out of every start.
+void add_command(CLI::App& app, Arguments& arguments, const Definition& definition) {
+  CLI::App* subcommand = app.add_subcommand(definition.name, definition.summary);
+  subcommand->preparse_callback([subcommand, &arguments, &definition](size_t /*words*/) {
+    arguments.command = definition.command;
+    subcommand->footer(std::string("Examples:\n") + definition.examples);
+    if (definition.add_flags != nullptr) definition.add_flags(*subcommand, arguments);
+    add_common_flags(*subcommand, arguments);
+  });
 }
 
 }  // namespace
@@ -108,10 +223,7 @@ Arguments parse_command_line(int count, const char* const* words) {
   app.set_version_flag("--version", "preheat " PREHEAT_VERSION);
   app.require_subcommand(0, 1);
   add_common_flags(app, arguments);
-  add_build(app, arguments);
-  add_run(app, arguments);
-  add_inspect(app, arguments);
-  add_command(app, arguments, "ls", ls_command, "List what the store holds", "  preheat ls\n  preheat ls --json");
+  for (const Definition& definition : kCommands) add_command(app, arguments, definition);
   app.footer(
       "Examples:\n"
       "  preheat inspect model.onnx\n"

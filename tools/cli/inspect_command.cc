@@ -1,6 +1,8 @@
 #include "base/error.h"
+#include "cache/image.h"
 #include "cli/inspect_model.h"
 #include "cli/options.h"
+#include "cli/stores.h"
 #include "cli/text.h"
 #include "loader/signature.h"
 
@@ -101,30 +103,30 @@ void print_variant(const StoredVariant& stored, const pb::Program& program) {
 }  // namespace
 
 void inspect_command(const Arguments& arguments, Phases& /*phases*/) {
-  const Store store(arguments.cache);
+  const Cache cache = open_cache(arguments);
   const ParsedOptions options = parse_options(arguments);
-  const Candidates candidates = find_candidates(store, arguments.reference);
+  const Candidates candidates = find_candidates(cache, arguments.reference);
   const std::vector<StoredVariant> variants =
       filter_variants(candidates, {.target = single_target(arguments), .options = options.program});
   if (!candidates.damage.empty()) {
     if (variants.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
     print_warning(candidates.damage);
   }
-  if (variants.empty() && candidates.is_model) return inspect_unbuilt_model(store, arguments, options.program);
+  if (variants.empty() && candidates.is_model) return inspect_unbuilt_model(cache, arguments, options.program);
   if (variants.empty()) {
     fail(ErrorKind::miss, "{} has no variant with these options; `preheat ls` lists what is there",
          quote(arguments.reference));
   }
 
   if (arguments.json) {
-    const auto to_json = [&](const StoredVariant& one) { return variant_json(one, read_program(store, one.variant)); };
+    const auto to_json = [&](const StoredVariant& one) { return variant_json(one, read_program(one)); };
     return Json::object({{"manifest", candidates.manifest.empty() ? Json() : Json(candidates.manifest)},
                          {"variants", Json::array(variants, to_json)}})
         .print();
   }
   for (const StoredVariant& stored : variants) {
     if (&stored != variants.data()) fmt::print("\n");
-    print_variant(stored, read_program(store, stored.variant));
+    print_variant(stored, read_program(stored));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cli/building.h"
 #include "cli/json.h"
+#include "cli/stores.h"
 #include "cli/text.h"
 
 namespace preheat::cli {
@@ -20,7 +21,7 @@ std::string build_command_for(const ModelSummary& model, const Arguments& argume
   const auto add = [&](std::string_view flag, const std::string& value) {
     command += fmt::format(" {} {}", flag, shell_word(value));
   };
-  if (!arguments.cache.empty()) add("--cache", arguments.cache);
+  command += store_flags(arguments);
   for (const std::string& word : arguments.targets) add("--target", word);
   if (arguments.precision) add("--precision", *arguments.precision);
   if (arguments.streams) add("--streams", std::to_string(*arguments.streams));
@@ -93,8 +94,8 @@ void print_text(const ModelSummary& model, const std::string& path, const std::s
 
 }  // namespace
 
-void inspect_unbuilt_model(const Store& store, const Arguments& arguments, const ProgramOptions& options) {
-  const ModelSummary model = open_build_library().summarize(store, arguments.reference);
+void inspect_unbuilt_model(const Cache& cache, const Arguments& arguments, const ProgramOptions& options) {
+  const ModelSummary model = open_build_library().summarize(cache, arguments.reference);
   const std::string command = build_command_for(model, arguments, options);
   if (arguments.json) return print_json(model, command);
   print_text(model, arguments.reference, command);

@@ -31,6 +31,9 @@ int run_main(int count, const char* const* words) {
     if (arguments.command != nullptr) arguments.command(arguments, phases);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail(ErrorKind::failed, "cannot write standard output");
     return 0;
+  } catch (const ReportedError& error) {
+    std::fflush(stdout);
+    return report(error.kind(), error.what(), false);
   } catch (const Error& error) {
     return report(error.kind(), error.what(), as_json);
   } catch (const std::bad_alloc&) {

@@ -1,10 +1,14 @@
 #include "cli/obtain.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/error.h"
+#include "cache/counts.h"
+#include "cache/load.h"
 #include "cli/building.h"
 #include "cli/options.h"
+#include "cli/stores.h"
 #include "cli/text.h"
 #include "cuda/gpu.h"
 
@@ -42,57 +46,75 @@ ProgramOptions options_behind(const pb::Request& request, const Query& query) {
   return options;
 }
 
-Obtained build(const Store& store, const BuildJob& job, Phases& phases) {
-  const BuildLibrary& library = open_build_library();
-  TerminalObserver observer;
-  Obtained obtained = {.hit = false};
-  try {
-    obtained.stored = library.build(store, job, observer).variants.at(0).stored;
-  } catch (const FileError& error) {
-    observer.warn(fmt::format("{}; running without storing the program", error.what()));
-    *obtained.stored.variant.mutable_request() = make_request("", job.targets[0], job.options);
-    obtained.image = library.build_in_memory(store, job, observer);
-    phases.end("build");
-    return obtained;
-  }
-  phases.end("build");
-  // Through the stored form, so that a cold run gives the bits of a warm one.
-  obtained.image = read_image(store, obtained.stored.variant, job.verify);
-  phases.end("read");
+// The C compiler needs room for its files, and the temporary folder is often on the same disk as the store.
+void compile_in_shared_memory() {
+  if (local_file_system().is_writable("/dev/shm")) setenv("TMPDIR", "/dev/shm", 1);
+}
+
+Obtained build_without_storing(const Cache& cache, const BuildJob& job, std::string_view why, BuildObserver& observer) {
+  observer.warn(fmt::format("{}; running without storing the program", why));
+  Obtained obtained = {.hit = false, .image = open_build_library().build_in_memory(cache, job, observer)};
+  *obtained.stored.variant.mutable_request() = make_request("", job.targets[0], job.options);
   return obtained;
+}
+
+Obtained build(const Cache& cache, const BuildJob& job) {
+  TerminalObserver observer;
+  if (cache.settings().cache.empty()) return build_without_storing(cache, job, "there is no writable store", observer);
+  try {
+    const StoredVariant stored = open_build_library().build(cache, job, observer).variants.at(0).stored;
+    // Through the stored form, so that a cold run gives the bits of a warm one.
+    return {.hit = false, .stored = stored, .image = read_image(stored)};
+  } catch (const FileError& error) {
+    count_failed_write(cache);
+    if (error.is_disk_full()) compile_in_shared_memory();
+    return build_without_storing(cache, job, error.what(), observer);
+  }
+}
+
+BuildJob job_for_miss(const Cache& cache, const Arguments& arguments, const ProgramOptions& options, const Query& query,
+                      const std::optional<StoredVariant>& damaged) {
+  BuildJob job = {.model_path = arguments.reference, .options = options};
+  if (damaged) {
+    job.targets = {parse_target(damaged->variant.request().target())};
+    job.options = options_behind(damaged->variant.request(), query);
+    return job;
+  }
+  job.targets = targets_to_build(query.target, arguments.device);
+  if (!arguments.random_inputs) {
+    job.options = open_build_library().fit_to_inputs(cache, job.model_path, options, query.inputs);
+  }
+  return job;
 }
 
 }  // namespace
 
 Obtained obtain_program(const Arguments& arguments, const ProgramOptions& options, std::span<const TensorView> inputs,
                         Phases& phases) {
-  const Store store(arguments.cache);
+  const Cache cache = open_cache(arguments);
   const Query query = make_query(arguments, options, inputs, phases);
-  const Candidates candidates = find_candidates(store, arguments.reference);
-  const StoredVariant* chosen = nullptr;
+  Load load(cache, arguments.reference, query);
+  std::optional<MissReason> miss;
   try {
-    chosen = &choose_variant(candidates, query);
-    phases.end("lookup");
-    ProgramImage image = read_image(store, chosen->variant, arguments.verify);
+    ProgramImage image = load.read(phases);
+    count_hit(cache, *load.chosen());
     phases.end("read");
-    return {.stored = *chosen, .image = std::move(image)};
+    return {.stored = *load.chosen(), .image = std::move(image)};
   } catch (const Error& error) {
-    const bool is_damage = error.kind() == ErrorKind::corrupt;
-    if (!candidates.is_model || arguments.require_hit || !(is_damage || error.kind() == ErrorKind::miss)) throw;
-    if (is_damage) print_warning("the stored program is damaged; building it again");
-    phases.end("lookup");
+    miss = reason_of(error);
+    if (!miss) throw;
+    if (!load.candidates().is_model || arguments.require_hit || error.kind() == ErrorKind::invalid) {
+      count_miss(cache, *miss);
+      throw;
+    }
   }
+  if (miss->cause == MissCause::corrupt) print_warning("the stored program is damaged; building it again");
+  phases.end("lookup");
 
-  BuildJob job = {.model_path = arguments.reference, .options = options, .verify = arguments.verify};
-  if (chosen != nullptr) {
-    job.targets = {parse_target(chosen->variant.request().target())};
-    job.options = options_behind(chosen->variant.request(), query);
-  } else {
-    job.targets = targets_to_build(query.target, arguments.device);
-    if (!arguments.random_inputs)
-      job.options = open_build_library().fit_to_inputs(store, job.model_path, options, inputs);
-  }
-  return build(store, job, phases);
+  Obtained obtained = build(cache, job_for_miss(cache, arguments, options, query, load.chosen()));
+  count_miss(cache, *miss);  // only now is there sure to be a store
+  phases.end("build");
+  return obtained;
 }
 
 }  // namespace preheat::cli

@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "cache/image.h"
+#include "cache/request.h"
 #include "cli/arguments.h"
 
 namespace preheat::cli {

@@ -38,6 +38,10 @@ void defer_interrupts() { handle_interrupts_with(note_signal); }
 
 bool is_interrupted() { return noted_signal != 0; }
 
+void fail_if_interrupted() {
+  if (is_interrupted()) throw Error(ErrorKind::failed, "interrupted");
+}
+
 void resume_interrupts() {
   handle_interrupts_with(SIG_DFL);
   if (is_interrupted()) std::raise(noted_signal);

@@ -8,6 +8,16 @@ bool is_interrupted();
 // If one was noted, the process dies of it here.
 void resume_interrupts();
 
+// Defers interrupts for as long as it lives.
+class InterruptGuard {
+ public:
+  InterruptGuard() { defer_interrupts(); }
+  InterruptGuard(const InterruptGuard&) = delete;
+  InterruptGuard& operator=(const InterruptGuard&) = delete;
+  ~InterruptGuard() { resume_interrupts(); }
+};
+void fail_if_interrupted();
+
 // A mapped file that shrinks raises SIGBUS, and a write past the size limit SIGXFSZ. Both become plain errors.
 void explain_file_signals();
 

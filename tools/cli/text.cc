@@ -10,6 +10,10 @@
 namespace preheat::cli {
 namespace {
 
+constexpr int64_t kMinute = 60;
+constexpr int64_t kHour = 60 * kMinute;
+constexpr int64_t kDay = 24 * kHour;
+
 // Counts UTF-8's characters, not its bytes.
 size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
@@ -50,6 +54,13 @@ std::string format_bytes(uint64_t bytes) {
 std::string format_milliseconds(double milliseconds) {
   if (milliseconds >= 1000) return fmt::format("{:.1f} s", milliseconds / 1000);
   return fmt::format("{:.{}f} ms", milliseconds, milliseconds < 10 ? 2 : 1);
+}
+
+std::string format_age(int64_t seconds) {
+  if (seconds < kMinute) return "just now";
+  if (seconds < kHour) return count_of(seconds / kMinute, "minute") + " ago";
+  if (seconds < kDay) return count_of(seconds / kHour, "hour") + " ago";
+  return count_of(seconds / kDay, "day") + " ago";
 }
 
 std::string count_of(int64_t count, std::string_view noun) {

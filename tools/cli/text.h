@@ -20,6 +20,8 @@ void print_warning(std::string_view message);
 std::string format_bytes(uint64_t bytes);
 // "0.42 ms", "3.1 s"
 std::string format_milliseconds(double milliseconds);
+// "3 days ago"
+std::string format_age(int64_t seconds);
 // "1 kernel", "2 kernels"
 std::string count_of(int64_t count, std::string_view noun);
 

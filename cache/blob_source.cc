@@ -1,0 +1,79 @@
+#include "cache/blob_source.h"
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "cache/memo.h"
+#include "cache/miss.h"
+#include "cache/store.h"
+
+namespace preheat {
+namespace {
+
+class StoreBlobs final : public BlobSource {
+ public:
+  explicit StoreBlobs(Store store) : store_(std::move(store)) {}
+
+  const std::string& location() const override { return store_.folder(); }
+  const Store* store() const override { return &store_; }
+
+  Bytes read(const pb::Blob& blob) const override {
+    const std::string path = store_.path_of(Area::blobs, blob.sha256());
+    Bytes bytes = Bytes::own(open(path, blob).file->read());
+    if (xxh3(bytes.view) != blob.xxh3()) fail_damaged(path);
+    return bytes;
+  }
+
+  std::vector<Bytes> map(const Blobs& blobs, Verify verify) const override {
+    const Memo memo(store_);
+    std::vector<Bytes> mapped;
+    for (const pb::Blob& blob : blobs) {
+      const std::string path = store_.path_of(Area::blobs, blob.sha256());
+      const OpenFile opened = open(path, blob);
+      mapped.push_back(opened.file->map());
+      if (!memo.check_blob(opened, blob, mapped.back().view, verify)) fail_damaged(path);
+    }
+    return mapped;
+  }
+
+ private:
+  OpenFile open(const std::string& path, const pb::Blob& blob) const {
+    std::unique_ptr<File> file = store_.files().open(path);
+    if (!file) {
+      throw Miss(MissCause::corrupt,
+                 fmt::format("the stored file {} is missing; `preheat build` of the same model and options restores it",
+                             quote(path)));
+    }
+    const FileStatus status = file->status();
+    if (!status.regular || status.size != blob.size()) fail_damaged(path);
+    return {path, std::move(file), status};
+  }
+
+  Store store_;
+};
+
+}  // namespace
+
+std::shared_ptr<const BlobSource> blobs_of(const Store& store) { return std::make_shared<StoreBlobs>(store); }
+
+Blobs blobs_named_by(const pb::Variant& variant) {
+  Blobs blobs = variant.programs();
+  blobs.MergeFrom(variant.parts());
+  if (variant.has_outline()) *blobs.Add() = variant.outline();
+  return blobs;
+}
+
+uint64_t stored_bytes(const pb::Variant& variant) {
+  uint64_t bytes = 0;
+  for (const pb::Blob& blob : blobs_named_by(variant)) bytes += blob.size();
+  return bytes;
+}
+
+pb::Blob describe_blob(std::string_view bytes) {
+  pb::Blob blob;
+  blob.set_sha256(sha256(bytes));
+  blob.set_xxh3(xxh3(bytes));
+  blob.set_size(bytes.size());
+  return blob;
+}
+
+}  // namespace preheat

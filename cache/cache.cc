@@ -1,0 +1,60 @@
+#include "cache/cache.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "serialize/format.h"
+
+namespace preheat {
+namespace {
+
+// Looking for a name inside it shows whether this user may enter it.
+bool exists_and_opens(const Store& store) {
+  if (!store.exists()) return false;
+  store.files().status(store.root() + "/tags");
+  return true;
+}
+
+}  // namespace
+
+Cache::Cache(Settings settings, FileSystem& files) : settings_(std::move(settings)), files_(&files) {
+  std::vector<std::string> folders;
+  if (!settings_.cache.empty()) folders.push_back(settings_.cache);
+  for (const std::string& folder : settings_.read_only_caches) {
+    if (std::ranges::count(folders, folder) == 0) folders.push_back(folder);
+  }
+  for (const std::string& folder : folders) {
+    const Store store(folder, files);
+    try {
+      const bool exists = exists_and_opens(store);
+      if (is_writable(store)) writable_exists_ = exists;
+      if (exists || is_writable(store)) {
+        stores_.push_back(store);
+      } else {
+        left_out_.emplace_back(MissCause::absent, "there is no store in the read-only folder " + quote(folder));
+      }
+    } catch (const FileError& error) {
+      const char* fix = error.error_number() == EACCES ? "; its owner opens it to others with --shared" : "";
+      left_out_.emplace_back(MissCause::absent,
+                             fmt::format("the store {} cannot be read: {}{}", quote(folder), error.what(), fix));
+    } catch (const NewerFormat& error) {
+      left_out_.emplace_back(MissReason{MissCause::incompatible}, error.what(), error.kind());
+    }
+  }
+}
+
+Store Cache::writable() const {
+  if (settings_.cache.empty()) {
+    fail(ErrorKind::invalid, "there is no home folder to keep a store in; pass --cache DIR or set PREHEAT_CACHE");
+  }
+  const Store store(settings_.cache, *files_);
+  if (!writable_exists_) store.exists();
+  return store;
+}
+
+Memo Cache::memo() const {
+  if (writable_exists_) return Memo(stores_[0]);
+  return is_in_use() ? Memo(*files_) : Memo::none(*files_);
+}
+
+}  // namespace preheat

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cache/memo.h"
+#include "cache/miss.h"
+#include "cache/settings.h"
+
+namespace preheat {
+
+// The stores that the settings name: the writable one, and read-only ones under it.
+class Cache {
+ public:
+  explicit Cache(Settings settings, FileSystem& files = local_file_system());
+
+  const Settings& settings() const { return settings_; }
+  FileSystem& files() const { return *files_; }
+
+  // Those that can be read, in the order of look-up. The writable one counts even if it does not exist yet.
+  const std::vector<Store>& stores() const { return stores_; }
+  // Why each of the others was left out. That alone stops no job.
+  const std::vector<Miss>& left_out() const { return left_out_; }
+
+  // Throws if there is none, or if it is a newer Preheat's.
+  Store writable() const;
+  bool is_writable(const Store& store) const { return store.folder() == settings_.cache; }
+
+  // Whether any of the stores existed when this was made.
+  bool is_in_use() const { return writable_exists_ || !settings_.read_only_caches.empty(); }
+
+  // For models' files.
+  Memo memo() const;
+
+ private:
+  Settings settings_;
+  FileSystem* files_;
+  std::vector<Store> stores_;
+  std::vector<Miss> left_out_;
+  bool writable_exists_ = false;
+};
+
+}  // namespace preheat

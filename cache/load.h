@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/phases.h"
+#include "cache/image.h"
+#include "cache/lookup.h"
+
+namespace preheat {
+
+// One load, from a reference to a program that is ready to run. It counts nothing and sets no last use.
+class Load {
+ public:
+  Load(const Cache& cache, std::string reference, const Query& query)
+      : cache_(cache), reference_(std::move(reference)), query_(query) {}
+
+  // Ends the phases "lookup" and "read". If it throws, reason_of() says whether that is a miss, and why.
+  ProgramImage read(Phases& phases);
+
+  // As far as read() came.
+  const Candidates& candidates() const { return candidates_; }
+  const std::optional<StoredVariant>& chosen() const { return chosen_; }
+
+ private:
+  ProgramImage try_once(Phases& phases);
+  std::string current_tag_value() const;
+  [[noreturn]] void fail_with_history(const Miss& miss) const;
+
+  const Cache& cache_;
+  const std::string reference_;
+  const Query& query_;
+  Candidates candidates_;
+  std::optional<StoredVariant> chosen_;
+};
+
+// Why no store has exactly this request.
+MissReason explain_absence(const Cache& cache, const pb::Request& request);
+
+}  // namespace preheat

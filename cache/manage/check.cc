@@ -1,0 +1,188 @@
+#include "manage/check.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cache/image.h"
+#include "cache/memo.h"
+#include "cache/publish.h"
+#include "serialize/format.h"
+#include "serialize/validate.h"
+
+namespace preheat {
+namespace {
+
+class Checker {
+ public:
+  Checker(const Store& store, const CheckHooks& hooks) : store_(store), hooks_(hooks) {}
+
+  // Nothing if it is missing. Each file is hashed once.
+  const std::optional<pb::Blob>& hash_blob(const std::string& digest) {
+    const auto [known, is_new] = blobs_.try_emplace(digest);
+    const auto file = is_new ? store_.files().open(store_.path_of(Area::blobs, digest)) : nullptr;
+    if (!file) return known->second;
+    const FileStatus status = file->status();
+    known->second = status.regular ? describe_blob(file->map().view) : pb::Blob();
+    // Damage that changed no time, once found, must stop every later load.
+    if (known->second->sha256() != digest) Memo(store_).forget(status);
+    return known->second;
+  }
+
+  // What is wrong with it, if anything.
+  std::optional<std::string> check_variant(const StoredVariant& stored) {
+    for (const pb::Blob& blob : blobs_named_by(stored.variant)) {
+      const std::optional<pb::Blob>& found = hash_blob(blob.sha256());
+      if (!found || found->sha256() != blob.sha256() || found->xxh3() != blob.xxh3() || found->size() != blob.size()) {
+        return fmt::format("its blob {} is {}", abbreviate(blob.sha256()), found ? "damaged" : "missing");
+      }
+    }
+    try {
+      const ProgramImage image = read_image(stored, Verify::code);
+      validate_image(image);
+      if (hooks_.check_program) hooks_.check_program(image);
+    } catch (const FileError&) {
+      throw;
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::invalid) throw;  // a later Preheat's, and no damage
+      return error.what();
+    }
+    return std::nullopt;
+  }
+
+ private:
+  const Store& store_;
+  const CheckHooks& hooks_;
+  std::map<std::string, std::optional<pb::Blob>> blobs_;
+};
+
+// A collection may be running, and it removes a file before those that the file names.
+void add_if_still_there(CheckReport& report, const Store& store, const std::string& path, std::string message) {
+  if (store.files().status(path)) report.damage.push_back({path, std::move(message)});
+}
+
+void check_blobs(CheckReport& report, const Store& store, Checker& checker, const CheckHooks& hooks) {
+  const std::vector<std::string> digests = store.list_digests(Area::blobs);
+  for (const std::string& digest : digests) {
+    if (hooks.progress) hooks.progress(report.blobs, digests.size());
+    const std::optional<pb::Blob>& blob = checker.hash_blob(digest);
+    if (!blob) continue;
+    ++report.blobs;
+    report.blob_bytes += blob->size();
+    if (blob->sha256() == digest) continue;
+    report.damage.push_back(
+        {store.path_of(Area::blobs, digest), fmt::format("the blob {} does not have its digest", abbreviate(digest))});
+  }
+}
+
+void check_entries(CheckReport& report, const Store& store) {
+  for (const std::string& model : store.list_digests(Area::entries)) {
+    for (const std::string& key : store.list_keys(model)) {
+      if (unless_damaged([&] { return store.read_variant_for(model, key); })) continue;
+      add_if_still_there(
+          report, store, store.entry_path(model, key),
+          fmt::format("the entry for the key {} leads to no variant that has that key", abbreviate(key)));
+    }
+  }
+}
+
+// Whether the tag has a variant, and none that `is_bad`. Others may be absent: `rm` took them, or they never came.
+bool is_sound(const Catalogue& catalogue, const std::string& tag,
+              const std::function<bool(const std::string&)>& is_bad) {
+  if (catalogue.variants_of(tag).empty()) return false;
+  const auto& items = catalogue.manifests.at(catalogue.tags.at(tag)).items();
+  return std::none_of(items.begin(), items.end(), [&](const auto& item) { return is_bad(item.variant()); });
+}
+
+void check_tags_and_pins(CheckReport& report, const Store& store, const Catalogue& catalogue) {
+  for (const auto& [name, manifest] : catalogue.tags) {
+    if (!catalogue.variants_of(name).empty()) continue;
+    const std::optional<pb::Tag> tag = unless_damaged([&] { return store.read_tag(name); });
+    if (!tag || current_manifest(*tag) != manifest) continue;
+    report.damage.push_back({store.tag_path(name), fmt::format("the tag {} leads to no variant", quote(name))});
+  }
+  for (const std::string& digest : store.list_digests(Area::pins)) {
+    if (store.files().status(store.path_of(Area::variants, digest))) continue;
+    add_if_still_there(report, store, store.path_of(Area::pins, digest),
+                       fmt::format("the pinned variant {} is missing", abbreviate(digest)));
+  }
+}
+
+void check_external_files(CheckReport& report, const Store& store) {
+  for (const std::string& digest : store.list_digests(Area::external_files)) {
+    if (unless_damaged([&] { return store.read_external_files(digest); })) continue;
+    add_if_still_there(report, store, store.path_of(Area::external_files, digest),
+                       fmt::format("the list of external files for {} is damaged", abbreviate(digest)));
+  }
+}
+
+Swept drop_damage(const Store& store, const CheckReport& report, const CheckHooks& hooks) {
+  std::set<std::string> suspects;
+  for (const Damage& damage : report.damage) suspects.insert(damage.path);
+  Sweep sweep(store, false);
+  const Catalogue& catalogue = sweep.catalogue();
+  Checker checker(store, hooks);
+  for (const auto& [digest, listed] : catalogue.variants) {
+    if (suspects.contains(store.path_of(Area::variants, digest)) && checker.check_variant(listed.stored)) {
+      sweep.drop_variant(digest, "as damaged, by `preheat verify --repair`,");
+    }
+  }
+  const auto is_bad = [&](const std::string& digest) {
+    return catalogue.variants.contains(digest) ? sweep.is_dropped(digest)
+                                               : suspects.contains(store.path_of(Area::variants, digest));
+  };
+  for (const std::string& tag : store.list_tags()) {
+    if (!catalogue.tags.contains(tag) || !is_sound(catalogue, tag, is_bad)) sweep.drop_tag(tag);
+  }
+  for (const std::string& digest : store.list_digests(Area::pins)) {
+    if (!catalogue.variants.contains(digest) || sweep.is_dropped(digest)) sweep.drop_pin(digest);
+  }
+  return std::move(sweep).finish();
+}
+
+}  // namespace
+
+CheckReport check_store(const Store& store, const CheckHooks& hooks) {
+  CheckReport report;
+  if (!store.exists()) return report;
+  const Catalogue catalogue = read_catalogue(store);
+  if (!catalogue.unreadable.empty()) throw catalogue.unreadable[0];
+  report.variants = catalogue.variants.size();
+  report.tags = catalogue.tags.size();
+  for (const Damage& damage : catalogue.damage) {
+    report.damage.push_back({damage.path, fmt::format("the file {} is damaged", quote(damage.path))});
+  }
+
+  Checker checker(store, hooks);
+  check_blobs(report, store, checker, hooks);
+  for (const auto& [digest, listed] : catalogue.variants) {
+    // A second look, since it may have been collected and built again meanwhile.
+    if (!checker.check_variant(listed.stored)) continue;
+    if (const std::optional<std::string> problem = Checker(store, hooks).check_variant(listed.stored)) {
+      add_if_still_there(
+          report, store, store.path_of(Area::variants, digest),
+          fmt::format("the variant {} of {} cannot run: {}", abbreviate(digest), quote(listed.model_name), *problem));
+    }
+  }
+  check_entries(report, store);
+  check_external_files(report, store);
+  check_tags_and_pins(report, store, catalogue);
+  std::set<std::string> paths;
+  std::erase_if(report.damage, [&](const Damage& damage) { return !paths.insert(damage.path).second; });
+  return report;
+}
+
+Swept repair_store(const Store& store, const CheckReport& report, const CheckHooks& hooks) {
+  if (!store.exists()) return {};
+  Swept swept = drop_damage(store, report, hooks);
+  Transaction transaction(store);
+  transaction.lock();
+  for (const auto& [digest, listed] : read_catalogue(store).variants) {
+    add_missing_records(transaction, listed.stored);
+    transaction.commit();
+  }
+  StoreWriter(store).apply_permissions(store.root());
+  Memo(store).tidy();
+  return swept;
+}
+
+}  // namespace preheat

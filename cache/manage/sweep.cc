@@ -1,0 +1,148 @@
+#include "manage/sweep.h"
+
+#include "base/error.h"
+#include "cache/transaction.h"
+#include "cache/usage.h"
+
+namespace preheat {
+namespace {
+
+void write_usage_if_possible(const Store& store, const Usage& usage) {
+  try {
+    write_usage(store, usage);
+  } catch (const FileError& error) {
+    if (!error.is_disk_full()) throw;
+  }
+}
+
+void remove_if_empty(FileSystem& files, const std::string& folder) {
+  try {
+    files.remove(folder);
+  } catch (const FileError&) {
+    // It has other entries.
+  }
+}
+
+}  // namespace
+
+Sweep::Sweep(const Store& store, bool dry_run, const std::function<void()>& while_waiting)
+    : store_(store),
+      dry_run_(dry_run),
+      catalogue_(lock_and_read(while_waiting)),
+      contents_(store, catalogue_),
+      index_bytes_(preheat::index_bytes(store)) {}
+
+// The lock may not be granted, nor reach other machines. Transaction::lock() is the other half of what follows it.
+Catalogue Sweep::lock_and_read(const std::function<void()>& while_waiting) {
+  if (!dry_run_) {
+    lock_.emplace(store_, kChangesLock, while_waiting);
+    write_usage_if_possible(store_, read_usage(store_));
+    usage_mark_ = read_usage_mark(store_);
+    if (sweep_transactions(store_)) {
+      fail(ErrorKind::failed,
+           "a process is in the middle of writing to the store {}, and may be stopped; try again once it has ended",
+           quote(store_.folder()));
+    }
+  }
+  Catalogue catalogue = read_catalogue(store_);
+  if (!catalogue.unreadable.empty()) {
+    const Error& first = catalogue.unreadable[0];
+    fail(first.kind(), "{}; nothing was removed, since that file may need any blob", first.what());
+  }
+  return catalogue;
+}
+
+void Sweep::require_no_company() const {
+  if (read_usage_mark(store_) == usage_mark_) return;
+  fail(ErrorKind::failed, "another process wrote to the store {} without its lock, so removing stopped; try again",
+       quote(store_.folder()));
+}
+
+std::vector<std::string> Sweep::tags_of(const std::string& variant) const {
+  std::vector<std::string> tags = catalogue_.variants.at(variant).tags;
+  std::erase_if(tags, [&](const std::string& tag) { return dropped_tags_.contains(tag); });
+  return tags;
+}
+
+void Sweep::drop_variant(const std::string& digest, const std::string& reason) {
+  if (!dropped_variants_.insert(digest).second) return;
+  const ListedVariant& listed = catalogue_.variants.at(digest);
+  contents_.release(listed);
+  swept_.variants.push_back(listed);
+
+  const pb::Variant& variant = listed.stored.variant;
+  const std::vector<std::string>& manifests = contents_.manifests_of(digest);
+  Removal& removal = removals_.emplace_back();
+  removal.set_variant(digest);
+  *removal.mutable_request() = variant.request();
+  *removal.mutable_inputs() = variant.inputs();
+  removal.mutable_manifests()->Add(manifests.begin(), manifests.end());
+  removal.mutable_tags()->Add(listed.tags.begin(), listed.tags.end());
+  removal.set_reason(reason);
+  removal.set_removed_at(store_.files().now() / kNanosecondsPerSecond);
+  removal.set_onnx(variant.external().onnx());
+}
+
+void Sweep::drop_tag(const std::string& name) { dropped_tags_.insert(name); }
+
+void Sweep::remove_durably(const std::vector<std::string>& paths) const {
+  FileSystem& files = store_.files();
+  std::set<std::string> folders;
+  for (const std::string& path : paths) {
+    require_no_company();
+    remove_tree(files, path);
+    folders.insert(folder_of(path));
+  }
+  for (const std::string& folder : folders) {
+    if (files.status(folder)) files.sync_folder(folder);
+  }
+}
+
+void Sweep::remove_index() {
+  const StoreLock lock(store_, kIndexLock);
+  if (lock.held()) remove_tree(store_.files(), store_.index_folder());
+  swept_.emptied_index = lock.held();
+}
+
+// A file is gone for good before those that it names, so that a crash leaves no broken reference.
+void Sweep::remove_files() {
+  std::vector<std::string> paths = contents_.unneeded_paths(Area::entries);
+  std::set<std::string> model_folders;
+  for (const std::string& path : paths) model_folders.insert(folder_of(path));
+  for (const std::string& name : dropped_tags_) paths.push_back(store_.tag_path(name));
+  for (const std::string& digest : dropped_pins_) paths.push_back(store_.path_of(Area::pins, digest));
+  remove_durably(paths);
+  for (const std::string& folder : model_folders) {
+    require_no_company();
+    remove_if_empty(store_.files(), folder);
+  }
+  for (const Area area : {Area::manifests, Area::variants, Area::external_files, Area::blobs}) {
+    remove_durably(contents_.unneeded_paths(area));
+  }
+}
+
+void Sweep::save_usage() const {
+  std::vector<const ListedVariant*> kept;
+  for (const auto& [digest, listed] : catalogue_.variants) {
+    if (!is_dropped(digest) && (listed.pinned || !tags_of(digest).empty())) kept.push_back(&listed);
+  }
+  if (read_usage_mark(store_) != usage_mark_) return;
+  write_usage_if_possible(store_, {contents_.needed_bytes(), contents_.bytes_of(kept)});
+}
+
+Swept Sweep::finish() && {
+  if (!dry_run_) {
+    // Before the files go, so that a load which loses one can say why; after, if the disk had no room for it.
+    const bool is_recorded = record_removals(store_, removals_);
+    remove_files();
+    if (!is_recorded) record_removals(store_, removals_);
+    if (swept_.emptied_index) remove_index();
+    save_usage();
+  }
+  swept_.tags.assign(dropped_tags_.begin(), dropped_tags_.end());
+  swept_.remaining_bytes = bytes();
+  swept_.freed_bytes = contents_.total_bytes() + index_bytes_ - bytes();
+  return std::move(swept_);
+}
+
+}  // namespace preheat

@@ -1,0 +1,156 @@
+#include "cache/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cache/config_file.h"
+#include "cache/units.h"
+
+namespace preheat {
+namespace {
+
+constexpr std::array<std::string_view, 3> kVerifyNames = {"code", "changed", "all"};
+
+struct Given {
+  std::vector<std::string> values;
+  Settings::Source source;
+  std::string where;  // for messages
+
+  const std::string& single() const {
+    if (values.size() != 1) fail(ErrorKind::invalid, "{} takes one value, not {}", where, values.size());
+    return values[0];
+  }
+
+  // No shell has expanded the path, in a file or after --flag=. A config file's paths start from its folder.
+  std::string folder(const std::string& path) const {
+    if (path.empty() || path.find('\0') != std::string::npos) {
+      fail(ErrorKind::invalid, "{} has {} where a folder belongs", where, quote(path));
+    }
+    const std::optional<std::string> home = read_variable("HOME");
+    if (home && (path == "~" || path.starts_with("~/"))) return *home + path.substr(1);
+    return source.kind == "config" && path[0] != '/' ? folder_of(source.name) + "/" + path : path;
+  }
+};
+
+void set_cache(Settings& settings, const Given& given) { settings.cache = given.folder(given.single()); }
+
+void set_read_only_caches(Settings& settings, const Given& given) {
+  for (const std::string& path : given.values) settings.read_only_caches.push_back(given.folder(path));
+}
+
+void set_max_size(Settings& settings, const Given& given) {
+  if (given.single() != "none") settings.max_size = parse_bytes(given.single(), given.where);
+}
+
+void set_shared(Settings& settings, const Given& given) {
+  std::string word = given.single();
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  settings.shared = word == "1" || word == "true" || word == "yes" || word == "on";
+  if (!settings.shared && word != "0" && word != "false" && word != "no" && word != "off") {
+    fail(ErrorKind::invalid, "{} is {}; use true or false", given.where, quote(given.single()));
+  }
+}
+
+void set_verify(Settings& settings, const Given& given) {
+  const auto* name = std::ranges::find(kVerifyNames, given.single());
+  if (name == kVerifyNames.end()) {
+    fail(ErrorKind::invalid, "{} is {}; use code, changed or all", given.where, quote(given.single()));
+  }
+  settings.verify = static_cast<Verify>(name - kVerifyNames.begin());
+}
+
+struct Definition {
+  const char* name;
+  const char* flag;
+  const char* variable;
+  void (*set)(Settings&, const Given&);
+  bool is_list = false;
+};
+
+constexpr std::array<Definition, 5> kDefinitions = {{
+    {"cache", "--cache", "PREHEAT_CACHE", set_cache},
+    {"read_only_caches", "--read-only-cache", "PREHEAT_READ_ONLY_CACHES", set_read_only_caches, true},
+    {"max_size", "--max-size", "PREHEAT_MAX_SIZE", set_max_size},
+    {"shared", "--shared", "PREHEAT_SHARED", set_shared},
+    {"verify", "--verify", "PREHEAT_VERIFY", set_verify},
+}};
+constexpr Definition kConfig = {"config", "--config", "PREHEAT_CONFIG"};
+
+std::vector<std::string> split_path_list(const std::string& text) {
+  std::vector<std::string> paths;
+  std::istringstream stream(text);
+  for (std::string path; std::getline(stream, path, ':');) {
+    if (!path.empty()) paths.push_back(path);
+  }
+  return paths;
+}
+
+std::optional<Given> from_flag_or_environment(const Definition& setting, const SettingFlags& flags) {
+  if (const auto flag = flags.find(setting.name); flag != flags.end() && !flag->second.empty()) {
+    return Given{flag->second, {"flag", setting.flag}, setting.flag};
+  }
+  const std::optional<std::string> text = read_variable(setting.variable);
+  if (!text) return std::nullopt;
+  return Given{setting.is_list ? split_path_list(*text) : std::vector{*text},
+               {"environment", setting.variable},
+               std::string("$") + setting.variable};
+}
+
+std::optional<std::string> xdg_folder(const char* variable, const char* under_home) {
+  if (const auto folder = read_variable(variable)) return *folder + "/preheat";
+  if (const auto home = read_variable("HOME")) return fmt::format("{}/{}/preheat", *home, under_home);
+  return std::nullopt;
+}
+
+ConfigValues read_config(Settings& settings, const SettingFlags& flags) {
+  std::vector<std::string> names;
+  for (const Definition& setting : kDefinitions) names.emplace_back(setting.name);
+  if (const std::optional<Given> given = from_flag_or_environment(kConfig, flags)) {
+    settings.config = given->folder(given->single());
+    settings.sources[kConfig.name] = given->source;
+    return parse_config_file(read_user_file(settings.config).view, settings.config, names);
+  }
+  settings.sources[kConfig.name] = {};
+  const std::optional<std::string> folder = xdg_folder("XDG_CONFIG_HOME", ".config");
+  if (!folder) return {};
+  settings.config = *folder + "/config.json";
+  try {
+    if (!user_file_system().status(settings.config)) return {};
+  } catch (const FileError&) {
+    return {};  // $HOME is another user's, as it often is in a container
+  }
+  return parse_config_file(read_user_file(settings.config).view, settings.config, names);
+}
+
+}  // namespace
+
+Settings read_settings(const SettingFlags& flags) {
+  Settings settings = {.cache = user_cache_folder().value_or("")};
+  const ConfigValues config = read_config(settings, flags);
+  for (const Definition& setting : kDefinitions) {
+    std::optional<Given> given = from_flag_or_environment(setting, flags);
+    if (!given && config.contains(setting.name)) {
+      given = {config.at(setting.name),
+               {"config", settings.config},
+               fmt::format("{} in {}", setting.name, quote(settings.config))};
+    }
+    settings.sources[setting.name] = given ? given->source : Settings::Source();
+    if (given) setting.set(settings, *given);
+  }
+  return settings;
+}
+
+std::string_view name_of(Verify verify) { return kVerifyNames.at(static_cast<size_t>(verify)); }
+
+std::optional<std::string> user_cache_folder() { return xdg_folder("XDG_CACHE_HOME", ".cache"); }
+
+std::optional<std::string> read_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+}  // namespace preheat

@@ -1,0 +1,42 @@
+// Each setting comes from its flag, else from the environment, else from the config file.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/blob_source.h"
+
+namespace preheat {
+
+struct Settings {
+  std::string config;  // the file, which need not exist
+  std::string cache;   // empty for a user with no home who names none
+  std::vector<std::string> read_only_caches;
+  std::optional<uint64_t> max_size;
+  bool shared = false;
+  Verify verify = Verify::changed;
+
+  struct Source {
+    std::string kind = "default";  // or "flag", "environment", "config"
+    std::string name;              // of the flag, the variable or the file
+  };
+  std::map<std::string, Source> sources;  // by the members' names
+};
+
+// The values that flags give, by the settings' names.
+using SettingFlags = std::map<std::string, std::vector<std::string>>;
+
+// Throws ErrorKind::invalid, naming where the bad value came from.
+Settings read_settings(const SettingFlags& flags);
+
+std::string_view name_of(Verify verify);
+
+// $XDG_CACHE_HOME/preheat, else ~/.cache/preheat, or nothing for a user with no home.
+std::optional<std::string> user_cache_folder();
+
+// Nothing if it is unset or empty.
+std::optional<std::string> read_variable(const char* name);
+
+}  // namespace preheat

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "cache/transaction.h"
+
+namespace preheat {
+
+// Whether the store has the manifest and each of its variants.
+bool has_whole_manifest(const Store& store, const std::string& digest);
+
+bool tag_points_to(const Store& store, const std::string& name, const std::string& manifest);
+
+// The store must have the manifest. The one that the tag pointed to stays in its history.
+void commit_tag(Transaction& transaction, const std::string& name, const std::string& manifest);
+
+// Undoes the last move that is not undone yet, and returns the manifest that the tag then points to. It refuses if the
+// store no longer has all of that.
+std::string roll_back_tag(const Store& store, const std::string& name);
+
+// Its variants stay, untagged.
+void delete_tag(const Store& store, const std::string& name);
+
+// Returns whether it was pinned.
+bool unpin(const Store& store, const std::string& variant);
+
+// Throws a Miss if there is none.
+pb::Tag require_tag(const Store& store, const std::string& name);
+
+}  // namespace preheat

@@ -1,0 +1,38 @@
+// What the commands that use the stores share.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/lookup.h"
+#include "cache/publish.h"
+#include "cli/arguments.h"
+
+namespace preheat::cli {
+
+Cache open_cache(const Arguments& arguments);
+
+// For the commands that show what is stored. It warns of each store that is left out, and throws if that leaves none.
+void report_left_out(const Cache& cache);
+
+// The flags that choose the stores, each after a space, for a command to paste.
+std::string store_flags(const Arguments& arguments);
+
+// Calls `write`. If the file system refuses, it counts that and says what to do.
+void write_to_store(const Cache& cache, const std::function<void()>& write);
+
+// The variants of `reference` that have the given options, held open. Throws a Miss if there are none.
+std::vector<StoredVariant> select_variants(const Cache& cache, const std::string& reference,
+                                           const Arguments& arguments);
+
+// publish_set() into the writable store, with its settings applied. An interrupt leaves no temporary file.
+std::string publish_to_cache(const Cache& cache, std::span<const StoredVariant> variants, SetOptions options);
+
+// Also that its folder can be written, so that a build does not find out at its end.
+void require_package_name(const std::string& path);
+// Returns the manifest's digest.
+std::string save_package(const std::string& path, std::span<const StoredVariant> variants);
+
+}  // namespace preheat::cli
