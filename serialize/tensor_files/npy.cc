@@ -5,7 +5,9 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/tensor_bytes.h"
+#include "tensor_files/lfs_pointer.h"
 #include "tensor_files/tensor_files.h"
 
 namespace preheat {
@@ -13,7 +15,6 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kDataAlignment = 64;
-constexpr size_t kMostAxes = 64;  // NumPy's own limit
 
 struct TypeCode {
   std::string_view code;
@@ -92,7 +93,10 @@ class HeaderParser {
     while (!accept(")")) {
       int64_t size = 0;
       const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), size);
-      if (error != std::errc() || size < 0 || header_.shape.size() == kMostAxes) malformed();
+      if (error != std::errc() || size < 0) malformed();
+      if (header_.shape.size() == kMostAxes) {
+        refuse(path_, fmt::format("its rank is above the limit of {}; merge some of its axes", kMostAxes));
+      }
       rest_.remove_prefix(end - rest_.begin());
       header_.shape.push_back(size);
       accept("L");  // Python 2 wrote long integers so
@@ -131,6 +135,7 @@ class HeaderParser {
 
 // Takes everything before the elements off the front of `file`, and gives the header's text.
 std::string_view take_header(std::string_view& file, std::string_view path) {
+  refuse_lfs_tensor_file(file, path);
   if (file.starts_with("PK")) refuse(path, "it is a zip archive, such as an .npz; write each array with numpy.save");
   if (!file.starts_with(kMagic)) refuse(path, "it does not start as one; write it with numpy.save");
   const auto take = [&](size_t bytes) {
@@ -189,7 +194,11 @@ HostTensor decode_npy(const Bytes& file, std::string_view path) {
   const std::optional<uint64_t> bytes = tensor_bytes(header.dtype, header.shape);
   if (!bytes) refuse(path, "its shape is too large");
   if (*bytes != data.size()) {
-    refuse(path, fmt::format("its shape needs {} bytes of data, and it has {}", *bytes, data.size()));
+    refuse(
+        path,
+        fmt::format(
+            "its shape needs {} bytes of data, and it has {}; copy it again, or save one array to it with numpy.save",
+            *bytes, data.size()));
   }
   return {.dtype = header.dtype, .shape = header.shape, .data = to_native({data, file.owner}, header)};
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/tensor_bytes.h"
+#include "tensor_files/lfs_pointer.h"
 #include "tensor_files/tensor_files.h"
 
 namespace preheat {
@@ -63,6 +64,23 @@ HostTensor read_tensor(const std::string& name, const Json& entry, const Bytes& 
   return {name, type->dtype, *shape, {data.view.substr(begin, end - begin), data.owner}};
 }
 
+// The format allows no gap, overlap or excess. A transfer that inserted bytes would otherwise give wrong values.
+void require_exact_cover(const std::vector<HostTensor>& tensors, std::string_view data, std::string_view path) {
+  std::vector<std::pair<size_t, size_t>> extents = {{data.size(), 0}};
+  for (const HostTensor& tensor : tensors) {
+    extents.emplace_back(tensor.data.view.data() - data.data(), tensor.data.view.size());
+  }
+  std::ranges::sort(extents);
+  size_t end = 0;
+  for (const auto& [offset, size] : extents) {
+    if (offset != end) {
+      refuse(path,
+             fmt::format("its tensors do not fill its {} bytes of data exactly; copy or write it again", data.size()));
+    }
+    end += size;
+  }
+}
+
 uint64_t bytes_of(const TensorView& tensor) {
   const std::optional<uint64_t> bytes = tensor_bytes(tensor.dtype, tensor.shape);
   if (!bytes) fail(ErrorKind::invalid, "tensor {} has an impossible shape", quote(tensor.name));
@@ -82,6 +100,10 @@ std::string header_text(const Json& header) {
 
 std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view path) {
   if (file.view.starts_with("\x93NUMPY")) refuse(path, "it is a .npy file; pass it as --input NAME=FILE");
+  if (file.view.starts_with("PK\x03\x04")) {
+    refuse(path, "it is a zip archive, such as an .npz or a PyTorch file; write it with safetensors.numpy.save_file");
+  }
+  refuse_lfs_tensor_file(file.view, path);
   uint64_t length = 0;
   if (file.view.size() > kLengthBytes) std::memcpy(&length, file.view.data(), kLengthBytes);
   if (length == 0 || length > kMostHeaderBytes) {
@@ -96,6 +118,7 @@ std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view p
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
     if (name != kMetadataKey) tensors.push_back(read_tensor(name, entry, data, path));
   }
+  require_exact_cover(tensors, data.view, path);
   return tensors;
 }
 
@@ -109,7 +132,8 @@ std::string encode_safetensors(std::span<const TensorView> tensors) {
   uint64_t data_bytes = 0;
   for (const TensorView* tensor : order) {
     if (tensor->name == kMetadataKey || header.contains(tensor->name)) {
-      fail(ErrorKind::invalid, "the name {} is already taken in a .safetensors file", quote(tensor->name));
+      fail(ErrorKind::invalid, "the name {} is already taken in a .safetensors file; rename the tensor in the model",
+           quote(tensor->name));
     }
     Json& entry = header[tensor->name];
     entry["dtype"] = std::ranges::find(kTypeNames, tensor->dtype, &TypeName::dtype)->name;

@@ -19,7 +19,8 @@ template <typename... Args>
 // For states that no input should lead to.
 [[noreturn]] void fail_internal(std::string_view what);
 
-// A name from a user's file, in quotes and with control characters escaped, so that it stays text on a terminal.
+// A name from a user's file, in quotes and with control characters, direction marks and bytes that are not UTF-8
+// escaped, so that it stays text on a terminal.
 std::string quote(std::string_view name);
 
 // The same without the quotes.
