@@ -32,6 +32,15 @@ class Dumper {
   int count_ = 0;
 };
 
+// A stored plan that is wrong is damaged; one that was just made is our mistake.
+void verify_own_plan(const pb::Program& program) {
+  try {
+    verify_plan(program);
+  } catch (const Error& error) {
+    fail_internal(error.what());
+  }
+}
+
 }  // namespace
 
 Compilation compile(Graph graph, const CompileOptions& options, const DumpFunction& dump) {
@@ -59,7 +68,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   Compilation compilation = std::move(builder).finish();
   assign_streams(compilation.program, options.streams);
   plan_memory(compilation.program, cuda ? 256 : 64);
-  verify_plan(compilation.program);
+  verify_own_plan(compilation.program);
   for (int i = 0; dump && i < compilation.program.kernels_size(); ++i) {
     dump(compilation.program.kernels(i).name() + (cuda ? ".cu" : ".c"), compilation.sources[i]);
   }

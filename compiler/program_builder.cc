@@ -2,13 +2,13 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "ir/interpreter.h"
 #include "passes/analysis.h"
 
 namespace preheat {
 namespace {
 
-constexpr int64_t kLargestTensorBytes = int64_t{1} << 40;
 constexpr size_t kNameDigits = 16;
 
 Bytes make_weight(const Graph& graph, const Parameter& parameter) {
@@ -51,6 +51,7 @@ ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target&
     add_port(port, pb::Buffer::OUTPUT, index, *program.add_outputs());
   }
   for (const std::string& origin : graph_->origins) program.add_origins(origin);
+  for (const Node& node : graph_->nodes) model_elements_ += node.data ? node.data->size() : 0;
 }
 
 void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code) {
@@ -62,8 +63,8 @@ void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code) {
     const uint32_t buffer = buffer_id(parameter);
     launch.add_buffers(buffer);
     // A gather or a slice reads only part of its source.
-    launch.set_bytes(launch.bytes() + std::min<uint64_t>(plan.buffers(static_cast<int>(buffer)).max_bytes(),
-                                                         steps * size_of(parameter.dtype)));
+    const uint64_t touched = std::min(steps, kMostTensorBytes) * size_of(parameter.dtype);
+    launch.set_bytes(launch.bytes() + std::min<uint64_t>(plan.buffers(static_cast<int>(buffer)).max_bytes(), touched));
   }
   for (const Expr& dim : dims_of(kernel)) launch.add_scalar_exprs(expr_id(dim));
   for (const Expr& size : code.grid) launch.add_grid_exprs(expr_id(size));
@@ -115,9 +116,11 @@ void ProgramBuilder::add_port(const Port& port, pb::Buffer::Kind kind, int index
 
 uint32_t ProgramBuilder::add_buffer(pb::Buffer::Kind kind, DType dtype, const Shape& shape) {
   const auto width = static_cast<int64_t>(size_of(dtype));
-  if (most_elements(shape) > kLargestTensorBytes / width) {
-    fail(ErrorKind::invalid, "a tensor of shape {} can exceed the limit of 1 TiB; narrow the ranges of the dims",
-         to_string(shape, graph_->style()));
+  if (most_elements(shape) > kMostTensorBytes / width) {
+    fail(ErrorKind::invalid,
+         "a tensor of {}{} can have {} elements, and the limit is {} TiB; narrow the ranges of the dims with --dim, or "
+         "make it smaller in the model",
+         name_of(dtype), to_string(shape, graph_->style()), most_elements(shape), kMostTensorBytes >> 40);
   }
   pb::Buffer& buffer = *result_.program.mutable_plan()->add_buffers();
   buffer.set_kind(kind);
@@ -132,6 +135,14 @@ uint32_t ProgramBuilder::buffer_id(const Parameter& parameter) {
   return found->second;
 }
 
+void ProgramBuilder::limit_folded(const Node& constant) const {
+  if (most_elements(constant.shape) - model_elements_ <= kMostFoldedGrowth) return;
+  fail(ErrorKind::invalid,
+       "a constant of shape {} would be folded to {} elements, and the limit is {} more than the model's own {}; "
+       "expand it less, or make it an input",
+       to_string(constant.shape), most_elements(constant.shape), kMostFoldedGrowth, model_elements_);
+}
+
 // Launches that want a constant in the same form share one copy.
 uint32_t ProgramBuilder::weight_id(const Parameter& parameter) {
   std::vector<Expr> form;
@@ -143,6 +154,8 @@ uint32_t ProgramBuilder::weight_id(const Parameter& parameter) {
   const auto [found, is_new] = weights_.try_emplace({parameter.node, parameter.dtype, std::move(form)});
   if (is_new) {
     const Node& stored = parameter.packing ? *parameter.packing : (*graph_)[parameter.node];
+    limit_folded((*graph_)[parameter.node]);
+    limit_folded(stored);
     found->second = add_buffer(pb::Buffer::WEIGHT, parameter.dtype, stored.shape);
     result_.weights.push_back(
         {static_cast<int>(found->second), [graph = graph_, parameter] { return make_weight(*graph, parameter); }});

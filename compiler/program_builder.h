@@ -26,10 +26,12 @@ class ProgramBuilder {
   void add_port(const Port& port, pb::Buffer::Kind kind, int index, pb::Tensor& tensor);
   uint32_t add_buffer(pb::Buffer::Kind kind, DType dtype, const Shape& shape);
   uint32_t buffer_id(const Parameter& parameter);
+  void limit_folded(const Node& constant) const;
   uint32_t weight_id(const Parameter& parameter);
   uint32_t kernel_id(const Kernel& kernel, KernelCode code);
 
   std::shared_ptr<const Graph> graph_;
+  int64_t model_elements_ = 0;  // of its weights and tables
   Compilation result_;
   std::map<std::tuple<int, int64_t, int64_t>, uint32_t> operations_;
   std::map<NodeId, uint32_t> buffers_;

@@ -102,10 +102,16 @@ void validate_buffers(const pb::Program& program, DeviceKind device, const std::
   const pb::Plan& plan = program.plan();
   require(plan.arena_bytes() <= kMostBytes, "the arena is too large");
   std::vector<int> output_buffers(program.outputs_size());
+  // With their padding, as an executor lays them out after the arena.
+  uint64_t working_bytes = plan.arena_bytes() + buffer_alignment(device);
   for (const pb::Buffer& buffer : plan.buffers()) {
     require(pb::Buffer::Kind_IsValid(buffer.kind()), "a buffer is of an unknown kind");
     require(buffer.max_bytes() <= kMostBytes, "a buffer is too large");
     require(buffer.offset() % buffer_alignment(device) == 0, "a buffer is not aligned");
+    if (buffer.kind() == pb::Buffer::INPUT || buffer.kind() == pb::Buffer::OUTPUT) {
+      working_bytes += buffer.max_bytes() + buffer_alignment(device);
+      require(working_bytes <= kMostBytes, "its inputs, outputs and arena together are too large");
+    }
     if (buffer.kind() == pb::Buffer::ARENA) {
       require(lies_within(buffer.offset(), buffer.max_bytes(), plan.arena_bytes()), "a buffer lies outside the arena");
     } else if (buffer.kind() == pb::Buffer::WEIGHT) {

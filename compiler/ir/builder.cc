@@ -31,13 +31,6 @@ DType common_dtype(const Graph& graph, Op op, std::span<const NodeId> operands) 
   return dtype;
 }
 
-void add_check(Graph& graph, const Expr& value, const std::string& message) {
-  if (is_nonnegative(value)) return;
-  if (std::ranges::find(graph.checks, value, &Check::value) == graph.checks.end()) {
-    graph.checks.push_back({value, message});
-  }
-}
-
 Node constant_node(Op op, Array values) {
   return {.op = op,
           .dtype = values.dtype,
@@ -47,13 +40,20 @@ Node constant_node(Op op, Array values) {
 
 }  // namespace
 
+void Builder::add_check(const Expr& value, const std::string& message) {
+  if (is_nonnegative(value)) return;
+  for (; checks_seen_ < graph_.checks.size(); ++checks_seen_) checked_.insert(graph_.checks[checks_seen_].value);
+  if (!checked_.contains(value)) graph_.checks.push_back({value, message});
+}
+
 NodeId Builder::add(Node node) {
+  limit_rank(node.shape.size());
   for (const Expr& extent : node.shape) {
     if (is_nonnegative(extent)) continue;
     const std::string message =
         fmt::format("an axis of size {} must not be negative", to_string(extent, graph_.style()));
     if (bounds(extent).high < 0) fail(ErrorKind::invalid, "{}", message);
-    add_check(graph_, extent, message);
+    add_check(extent, message);
   }
   if (node.origins.empty()) node.origins = origins_;
   return graph_.add(std::move(node));
@@ -65,8 +65,8 @@ void Builder::require_equal(const Expr& a, const Expr& b, std::string_view what)
   const std::string message =
       fmt::format("{} must be equal: {} and {}", what, to_string(a, graph_.style()), to_string(b, graph_.style()));
   if (answer == Answer::no) fail(ErrorKind::invalid, "{}", message);
-  add_check(graph_, a - b, message);
-  add_check(graph_, b - a, message);
+  add_check(a - b, message);
+  add_check(b - a, message);
 }
 
 void Builder::require_at_most(const Expr& a, const Expr& b, std::string_view what) {
@@ -75,7 +75,7 @@ void Builder::require_at_most(const Expr& a, const Expr& b, std::string_view wha
   const std::string message =
       fmt::format("{} must be at most {}, and is {}", what, to_string(b, graph_.style()), to_string(a, graph_.style()));
   if (answer == Answer::no) fail(ErrorKind::invalid, "{}", message);
-  add_check(graph_, b - a, message);
+  add_check(b - a, message);
 }
 
 Expr Builder::dim(std::string name, Interval range) {

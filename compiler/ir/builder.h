@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -71,8 +72,12 @@ class Builder {
   NodeId conv(NodeId x, NodeId filters, const Shape& positions, std::vector<Window> windows, int64_t groups);
 
  private:
+  void add_check(const Expr& value, const std::string& message);
+
   Graph& graph_;
   std::vector<int> origins_;
+  std::set<Expr> checked_;  // the values of the graph's first checks_seen_ checks
+  size_t checks_seen_ = 0;
 };
 
 }  // namespace preheat

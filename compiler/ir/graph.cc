@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace preheat {
 
@@ -10,12 +11,18 @@ NodeId Graph::add(Node node) {
 }
 
 ExprStyle Graph::style() const {
-  return {.symbol = [dims = dims](const Atom& symbol) {
+  return {.symbol = [this](const Atom& symbol) {
     return symbol.kind == Atom::Kind::dim ? printable(dims.at(symbol.id).name) : fmt::format("i{}", symbol.id);
   }};
 }
 
+void limit_rank(size_t rank, std::string_view subject) {
+  if (rank <= kMostAxes) return;
+  fail(ErrorKind::invalid, "{} has rank {}, and the limit is {}; merge some of its axes", subject, rank, kMostAxes);
+}
+
 std::vector<Expr> axis_vars(const Shape& shape, int first_id) {
+  limit_rank(shape.size());
   std::vector<Expr> vars;
   vars.reserve(shape.size());
   for (const Expr& extent : shape) vars.push_back(Expr::var(first_id++, extent));

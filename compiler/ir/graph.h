@@ -78,9 +78,12 @@ struct Graph {
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   NodeId add(Node node);
-  // Dims print under their names.
+  // Dims print under their names. It lasts as long as the graph.
   ExprStyle style() const;
 };
+
+// Refuses a rank above kMostAxes.
+void limit_rank(size_t rank, std::string_view subject = "a tensor");
 
 // One variable for each axis, numbered from `first_id`.
 std::vector<Expr> axis_vars(const Shape& shape, int first_id = 0);

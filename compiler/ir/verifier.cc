@@ -10,8 +10,8 @@ namespace {
 
 class NodeVerifier {
  public:
-  NodeVerifier(const Graph& graph, NodeId id, std::string_view culprit)
-      : graph_(graph), id_(id), node_(graph[id]), culprit_(culprit) {}
+  NodeVerifier(const Graph& graph, NodeId id, int listings, std::string_view culprit)
+      : graph_(graph), id_(id), node_(graph[id]), listings_(listings), culprit_(culprit) {}
 
   void verify() const {
     const int arity = traits_of(node_.op).arity;
@@ -23,7 +23,7 @@ class NodeVerifier {
     for (const Expr& e : node_.guards) verify_symbols(e);
 
     switch (node_.op) {
-      case Op::input: return require(std::ranges::count(graph_.inputs, id_, &Port::node) == 1, "is not listed once");
+      case Op::input: return require(listings_ == 1, "is not listed once");
       case Op::weight:
       case Op::table: return verify_data();
       case Op::splat: return;
@@ -147,13 +147,13 @@ class NodeVerifier {
   const Graph& graph_;
   NodeId id_;
   const Node& node_;
+  int listings_;  // among the inputs
   std::string_view culprit_;
 };
 
 }  // namespace
 
 void verify_graph(const Graph& graph, std::string_view culprit) {
-  for (NodeId id = 0; id < graph.size(); ++id) NodeVerifier(graph, id, culprit).verify();
   for (const auto* ports : {&graph.inputs, &graph.outputs}) {
     for (const Port& port : *ports) {
       if (port.node < 0 || port.node >= graph.size()) {
@@ -161,6 +161,9 @@ void verify_graph(const Graph& graph, std::string_view culprit) {
       }
     }
   }
+  std::vector<int> listings(graph.size());
+  for (const Port& input : graph.inputs) ++listings[input.node];
+  for (NodeId id = 0; id < graph.size(); ++id) NodeVerifier(graph, id, listings[id], culprit).verify();
 }
 
 }  // namespace preheat

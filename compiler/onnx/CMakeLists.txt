@@ -6,7 +6,7 @@ string(REPLACE "package onnx;" "package preheat.onnx_pb;" schema "${schema}")
 file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto CONTENT "${schema}" @ONLY)
 
 preheat_component(preheat_onnx
-  SOURCES call.cc import.cc known.cc model_file.cc operators.cc signature.cc tensor.cc wire.cc
+  SOURCES call.cc import.cc known.cc model_file.cc operators.cc signature.cc size_limits.cc tensor.cc wire.cc
           ops_activation.cc ops_conv.cc ops_create.cc ops_index.cc ops_layout.cc ops_math.cc ops_matmul.cc
           ops_norm.cc ops_reduce.cc ops_resize.cc outline.cc
   USES preheat_ir)

@@ -211,6 +211,7 @@ int axis_in(int64_t axis, int rank) {
 }
 
 std::vector<int> axes_in(const std::vector<int64_t>& axes, int rank) {
+  limit_rank(rank);
   std::vector<int> result;
   for (const int64_t axis : axes) {
     result.push_back(axis_in(axis, rank));

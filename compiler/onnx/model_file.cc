@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "onnx/size_limits.h"
 #include "onnx/wire.h"
 #include "onnx_schema.pb.h"
 
@@ -164,7 +165,9 @@ Bytes external_bytes(const StoredTensor& tensor, uint64_t size, const ExternalDa
 
 ModelFile parse_model_file(const Bytes& file, std::string label) {
   onnx_pb::ModelProto proto;
-  const auto slim = file.view.size() > std::numeric_limits<int>::max() ? std::nullopt : cut_out_tensors(file.view);
+  const bool fits_protobuf = file.view.size() <= std::numeric_limits<int>::max();
+  if (fits_protobuf) refuse_oversized_graph(file.view, label);
+  const auto slim = fits_protobuf ? cut_out_tensors(file.view) : std::nullopt;
   if (!slim || !proto.ParseFromString(*slim) || !proto.has_graph() || proto.opset_import().empty()) {
     // Opset lists came with version 3 of the format.
     const bool ancient = proto.has_graph() && proto.ir_version() < 3;
@@ -203,6 +206,7 @@ DType dtype_of(int64_t onnx_type) {
 }
 
 Array load_tensor(const StoredTensor& tensor, const ExternalDataReader& read_external) {
+  limit_rank(tensor.shape.size(), "tensor " + quote(tensor.name));
   Array array{dtype_of(tensor.type), tensor.shape};
   auto size = static_cast<int64_t>(size_of(array.dtype));
   for (const int64_t extent : tensor.shape) {

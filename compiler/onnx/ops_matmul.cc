@@ -59,11 +59,12 @@ class Einsum {
   Einsum(std::string equation, const std::vector<Tensor>& inputs) {
     std::erase(equation, ' ');
     const size_t arrow = equation.find("->");
-    std::string rest = equation.substr(0, arrow) + ",";
+    const std::string terms = equation.substr(0, arrow) + ",";
+    std::string_view rest = terms;
     require(std::ranges::count(rest, ',') == std::ssize(inputs), "its equation must have a term for each input");
     for (const Tensor x : inputs) {
-      const std::string term = rest.substr(0, rest.find(','));
-      rest.erase(0, term.size() + 1);
+      const std::string term(rest.substr(0, rest.find(',')));
+      rest.remove_prefix(term.size() + 1);
       add_operand(x, expand(term, x.rank() - static_cast<int>(term.size()) + 3));
     }
     output_ = expand(arrow == std::string::npos ? implicit_output(equation) : equation.substr(arrow + 2), ellipsis_);
@@ -88,10 +89,9 @@ class Einsum {
 
   static std::string implicit_output(const std::string& equation) {
     std::string labels;
-    for (const char label : equation) {
+    for (char label = 'A'; label <= 'z'; ++label) {
       if (is_letter(label) && std::ranges::count(equation, label) == 1) labels += label;
     }
-    std::ranges::sort(labels);
     return "..." + labels;
   }
 
@@ -111,13 +111,16 @@ class Einsum {
     for (int axis = 0; axis < x.rank(); ++axis) {
       Expr& size = sizes_.emplace(labels[axis], 1).first->second;
       size = x.builder().broadcast_shape({size}, {x.size(axis)})[0];
+      last_operand_[labels[axis]] = operands_.size();
     }
     operands_.push_back({x, labels});
   }
 
   std::string later_labels(size_t first) const {
     std::string labels;
-    for (size_t i = first; i < operands_.size(); ++i) labels += operands_[i].labels;
+    for (const auto& [label, operand] : last_operand_) {
+      if (operand >= first) labels += label;
+    }
     return labels;
   }
 
@@ -159,6 +162,7 @@ class Einsum {
 
   std::vector<Labelled> operands_;
   std::map<char, Expr> sizes_;
+  std::map<char, size_t> last_operand_;
   std::string output_;
   int ellipsis_ = 0;
 };

@@ -68,6 +68,7 @@ void refuse_unknown_names(const ModelFile& model, const ImportOptions& options) 
 // Names every dim that lacks a range and every input that lacks a shape, with the flags that would do.
 void refuse_open_sizes(const ModelFile& model, const ImportOptions& options) {
   std::vector<std::string> dims;
+  std::set<std::string> named;
   std::vector<std::string> inputs;
   std::string dim_flags;
   std::string shape_flags;
@@ -77,8 +78,7 @@ void refuse_open_sizes(const ModelFile& model, const ImportOptions& options) {
     std::string pattern;
     for (const std::string& axis : axes.value_or(Axes(2))) {
       pattern += (pattern.empty() ? "" : "x") + (axis.empty() ? "SIZE" : axis);
-      if (axis.empty() || fixed_size(axis) || options.dims.contains(axis) || std::ranges::count(dims, axis) > 0)
-        continue;
+      if (axis.empty() || fixed_size(axis) || options.dims.contains(axis) || !named.insert(axis).second) continue;
       dims.push_back(axis);
       dim_flags += " --dim " + shell_word(axis + "=MIN..MAX");
     }
@@ -116,6 +116,7 @@ void verify_binding(const DeclaredInput& input, const std::optional<Axes>& axes,
 
 std::vector<NodeId> declare_inputs(const ModelFile& model, const ImportOptions& options, Builder& builder) {
   for (const DeclaredInput& input : model.inputs) {
+    if (const auto axes = axes_of(input, options)) limit_rank(axes->size(), "input " + quote(input.name));
     if (dtype_from_name(input.dtype)) continue;
     fail(ErrorKind::invalid, "input {} is a {} value, which is not supported; export the model with numeric inputs",
          quote(input.name), input.dtype);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "onnx_schema.pb.h"
 
@@ -17,37 +16,10 @@ using onnx_pb::TensorProto;
 
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
-struct Field {
-  int number = 0;
-  bool delimited = false;
-  uint64_t varint = 0;
-  std::string_view whole;
-  std::string_view payload;
-};
-
 struct Extent {
   size_t offset = 0;
   size_t size = 0;
 };
-
-std::optional<std::vector<Field>> split_fields(std::string_view message) {
-  CodedInputStream stream(reinterpret_cast<const uint8_t*>(message.data()), static_cast<int>(message.size()));
-  std::vector<Field> fields;
-  for (size_t start = 0; start < message.size(); start = stream.CurrentPosition()) {
-    const uint32_t tag = stream.ReadTag();
-    const uint32_t type = tag & 7;
-    Field field{.number = static_cast<int>(tag >> 3), .delimited = type == kDelimited};
-    const bool fixed = type == kFixed32 || type == kFixed64;
-    if (field.number == 0 || (!fixed && type != kVarint && type != kDelimited)) return std::nullopt;
-    if (!fixed && !stream.ReadVarint64(&field.varint)) return std::nullopt;
-    const uint64_t size = field.delimited ? field.varint : type == kFixed64 ? 8 : type == kFixed32 ? 4 : 0;
-    if (size > message.size() || !stream.Skip(static_cast<int>(size))) return std::nullopt;
-    field.whole = message.substr(start, stream.CurrentPosition() - start);
-    field.payload = field.whole.substr(field.whole.size() - size);
-    fields.push_back(field);
-  }
-  return fields;
-}
 
 void append_delimited(std::string& message, int number, std::string_view payload) {
   uint8_t header[16];
@@ -69,24 +41,27 @@ Message message_in(Message parent, int number) {
 }
 
 // Older files keep their weights in float_data, which in one packed piece has the same bytes as raw_data.
-bool has_packed_floats(const std::vector<Field>& tensor) {
-  const auto is_float = [](const Field& field) {
-    return field.number == TensorProto::kDataTypeFieldNumber && field.varint == TensorProto::FLOAT;
-  };
-  return std::ranges::any_of(tensor, is_float) &&
-         std::ranges::count(tensor, int{TensorProto::kFloatDataFieldNumber}, &Field::number) == 1 &&
-         std::ranges::count(tensor, int{TensorProto::kRawDataFieldNumber}, &Field::number) == 0;
+bool has_packed_floats(std::string_view tensor) {
+  bool is_float = false;
+  int pieces = 0;
+  while (const std::optional<WireField> field = take_field(tensor)) {
+    if (field->number == TensorProto::kRawDataFieldNumber) return false;
+    if (field->number == TensorProto::kDataTypeFieldNumber) is_float = field->varint == TensorProto::FLOAT;
+    if (field->number == TensorProto::kFloatDataFieldNumber) ++pieces;
+  }
+  return is_float && pieces == 1;
 }
 
 std::optional<std::string> rewrite(std::string_view file, std::string_view message, Message kind) {
-  const auto fields = split_fields(message);
-  if (!fields) return std::nullopt;
   int contents = 0;
   if (kind == Message::tensor) {
-    contents = has_packed_floats(*fields) ? TensorProto::kFloatDataFieldNumber : TensorProto::kRawDataFieldNumber;
+    contents = has_packed_floats(message) ? TensorProto::kFloatDataFieldNumber : TensorProto::kRawDataFieldNumber;
   }
   std::string result;
-  for (const Field& field : *fields) {
+  while (!message.empty()) {
+    const std::optional<WireField> next = take_field(message);
+    if (!next) return std::nullopt;
+    const WireField& field = *next;
     const Message inner = message_in(kind, field.number);
     if (field.delimited && field.number == contents) {
       const Extent extent{static_cast<size_t>(field.payload.data() - file.data()), field.payload.size()};
@@ -104,6 +79,22 @@ std::optional<std::string> rewrite(std::string_view file, std::string_view messa
 }
 
 }  // namespace
+
+std::optional<WireField> take_field(std::string_view& message) {
+  CodedInputStream stream(reinterpret_cast<const uint8_t*>(message.data()), static_cast<int>(message.size()));
+  const uint32_t tag = stream.ReadTag();
+  const uint32_t type = tag & 7;
+  WireField field{.number = static_cast<int>(tag >> 3), .delimited = type == kDelimited};
+  const bool fixed = type == kFixed32 || type == kFixed64;
+  if (field.number == 0 || (!fixed && type != kVarint && type != kDelimited)) return std::nullopt;
+  if (!fixed && !stream.ReadVarint64(&field.varint)) return std::nullopt;
+  const uint64_t size = field.delimited ? field.varint : type == kFixed64 ? 8 : type == kFixed32 ? 4 : 0;
+  if (size > message.size() || !stream.Skip(static_cast<int>(size))) return std::nullopt;
+  field.whole = message.substr(0, stream.CurrentPosition());
+  field.payload = field.whole.substr(field.whole.size() - size);
+  message.remove_prefix(field.whole.size());
+  return field;
+}
 
 std::optional<std::string> cut_out_tensors(std::string_view file) { return rewrite(file, file, Message::model); }
 

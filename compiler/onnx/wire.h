@@ -1,10 +1,22 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace preheat::importer {
+
+struct WireField {
+  int number = 0;
+  bool delimited = false;
+  uint64_t varint = 0;
+  std::string_view whole;
+  std::string_view payload;
+};
+
+// Takes the first field off a protobuf message of under 2 GiB. Nothing if that is empty or malformed.
+std::optional<WireField> take_field(std::string_view& message);
 
 // A ModelProto's wire bytes without the contents of its initializers and tensor attributes, so that protobuf has no
 // weights to copy. In their place each tensor's raw_data says where in `file` they lie. Nothing if `file` is not a

@@ -8,6 +8,8 @@ namespace {
 constexpr int64_t kAlwaysSmall = 4096;
 // The interpreter does about this many steps a second.
 constexpr int64_t kMostFoldingWork = int64_t{1} << 26;
+// Each stored constant is worked out from the weights afresh, so a longer recipe could make a chain quadratic.
+constexpr int kLongestRecipe = 64;
 
 }  // namespace
 
@@ -56,7 +58,14 @@ bool is_reshape(const Graph& graph, const Node& view) {
 }
 
 int64_t ConstantAnalysis::held_elements(NodeId id) {
-  while (std::ssize(held_) <= id) held_.push_back(analyse(graph_.nodes[held_.size()]));
+  while (std::ssize(held_) <= id) {
+    const Node& node = graph_.nodes[held_.size()];
+    if (node.data) data_elements_ += node.data->size();
+    int length = 0;
+    for (const NodeId operand : node.operands) length = std::max(length, recipe_lengths_[operand] + 1);
+    recipe_lengths_.push_back(length);
+    held_.push_back(length > kLongestRecipe ? -1 : analyse(node));
+  }
   return held_[id];
 }
 
@@ -69,14 +78,19 @@ int64_t ConstantAnalysis::analyse(const Node& node) const {
     if (held_[operand] < 0) return -1;
     held += held_[operand];
   }
+  held = std::min(held, std::max(data_elements_, kAlwaysSmall));  // a value that is used twice holds no more
+  // The interpreter makes every operand in full, even one that is only sliced or gathered from.
+  for (const NodeId operand : node.operands) {
+    if (most_elements(graph_[operand].shape) > std::max(held, kMostFoldingWork)) return -1;
+  }
   if (node.op == Op::view || node.operands.empty()) return std::min(held, std::max<int64_t>(elements, 1));
 
-  const int64_t read = most_elements(graph_[node.operands.back()].shape);
   if (is_contraction(node.op)) {
+    const int64_t read = most_elements(graph_[node.operands.back()].shape);
     const int64_t columns = (node.op == Op::conv ? node.shape[1] : node.shape.back()).constant_term();
     if (read / std::max<int64_t>(columns, 1) > kMostFoldingWork / std::max<int64_t>(elements, 1)) return -1;
   }
-  if (read > std::max(held, kMostFoldingWork) || elements > std::max(held, kAlwaysSmall)) return -1;
+  if (elements > std::max(held, kAlwaysSmall)) return -1;
   return held == 0 ? 0 : std::max<int64_t>(elements, 1);
 }
 

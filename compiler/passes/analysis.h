@@ -41,6 +41,8 @@ class ConstantAnalysis {
 
   const Graph& graph_;
   std::vector<int64_t> held_;
+  std::vector<int> recipe_lengths_;  // the longest path to each node
+  int64_t data_elements_ = 0;        // of the weights and tables so far
 };
 
 }  // namespace preheat

@@ -14,7 +14,8 @@ void assign_streams(pb::Program& program, int most_streams);
 // arena's size and its lower bound.
 void plan_memory(pb::Program& program, uint64_t alignment);
 
-// Throws, naming the kernels, unless every read follows its write and no two overlapping buffers race.
+// Throws ErrorKind::corrupt, naming the kernels, unless every read follows its write and no two overlapping buffers
+// race.
 void verify_plan(const pb::Program& program);
 
 }  // namespace preheat

@@ -14,7 +14,7 @@ namespace {
 
 template <typename... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> message, Args&&... args) {
-  fail_internal("the plan is wrong: " + fmt::format(message, std::forward<Args>(args)...));
+  fail(ErrorKind::corrupt, "the plan is wrong: {}", fmt::format(message, std::forward<Args>(args)...));
 }
 
 class Replay {

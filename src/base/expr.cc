@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace preheat {
 namespace {
@@ -23,6 +24,14 @@ int64_t checked_multiply(int64_t a, int64_t b) {
   int64_t result = 0;
   if (__builtin_mul_overflow(a, b, &result)) fail_overflow();
   return result;
+}
+
+void limit_atoms(int64_t atoms) {
+  if (atoms <= kMostExprAtoms) return;
+  fail(ErrorKind::invalid,
+       "a size or index needs a formula of {} terms in the dims, and the limit is {}; give some dims one size, as "
+       "--dim NAME=SIZE",
+       atoms, kMostExprAtoms);
 }
 
 int64_t round_down_div(int64_t a, int64_t divisor) {
@@ -52,9 +61,9 @@ std::vector<Term> all_terms(const Expr& e) {
 }
 
 std::optional<Term> divide_exactly(const Term& term, const Term& divisor) {
-  if (term.coefficient % divisor.coefficient != 0 || !std::ranges::includes(term.factors, divisor.factors, atom_less)) {
-    return std::nullopt;
-  }
+  if (!std::ranges::includes(term.factors, divisor.factors, atom_less)) return std::nullopt;
+  if (divisor.coefficient == -1 && term.coefficient == INT64_MIN) fail_overflow();
+  if (term.coefficient % divisor.coefficient != 0) return std::nullopt;
   Term quotient{.coefficient = term.coefficient / divisor.coefficient};
   std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(quotient.factors), atom_less);
   return quotient;
@@ -179,7 +188,10 @@ Expr Expr::var(int id, const Expr& extent) {
   return from_atom({.kind = Atom::Kind::var, .id = id, .a = extent, .range = range});
 }
 
-Expr Expr::from_atom(Atom atom) { return from_terms({{.factors = {std::make_shared<const Atom>(std::move(atom))}}}); }
+Expr Expr::from_atom(Atom atom) {
+  atom.complexity = is_symbol(atom) ? 1 : 1 + complexity(atom.a) + complexity(atom.b);
+  return from_terms({{.factors = {std::make_shared<const Atom>(std::move(atom))}}});
+}
 
 Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
   std::ranges::sort(terms, [](const Term& x, const Term& y) { return std::is_lt(compare_factors(x, y)); });
@@ -196,6 +208,7 @@ Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   Expr result(constant);
   if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  limit_atoms(complexity(result));
   return result;
 }
 
@@ -225,6 +238,7 @@ Expr operator*(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant_, b.constant_);
   if (a == 1) return b;
   if (b == 1) return a;
+  limit_atoms(std::ssize(a.terms()) * std::ssize(b.terms()));
   std::vector<Term> terms;
   const std::vector<Term> right = all_terms(b);
   for (const Term& x : all_terms(a)) {
@@ -339,8 +353,7 @@ bool uses_any_dim(const Expr& e) {
 int64_t complexity(const Expr& e) {
   int64_t count = 0;
   for (const Term& term : e.terms()) {
-    for (const AtomPtr& atom : term.factors)
-      count += is_symbol(*atom) ? 1 : 1 + complexity(atom->a) + complexity(atom->b);
+    for (const AtomPtr& atom : term.factors) count += atom->complexity;
   }
   return count;
 }

@@ -25,7 +25,8 @@ enum class Answer { no, yes, unknown };
 // that the algebra can see to be equal compare equal. Immutable and cheap to copy.
 //
 // A maximum is held as -min(-a, -b), and a remainder as x - d*(x/d), so that splitting an index and joining it
-// again cancels by plain polynomial arithmetic. Overflow of a coefficient throws.
+// again cancels by plain polynomial arithmetic. Overflow of a coefficient throws, and so does growth past
+// kMostExprAtoms.
 class Expr {
  public:
   Expr(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
@@ -70,6 +71,7 @@ struct Atom {
   Expr a;      // var: its extent; floor_div and min: the operands
   Expr b;
   Interval range;
+  int64_t complexity = 1;  // set by from_atom()
 };
 
 using AtomPtr = std::shared_ptr<const Atom>;

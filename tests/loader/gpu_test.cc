@@ -167,7 +167,7 @@ TEST_F(OnSimulator, RunningOutOfMemoryIsAnError) {
 TEST_F(OnSimulator, AMissingEventIsCaughtWithoutTheVerifierToo) {
   ProgramImage broken = branching_image("cuda");
   for (pb::Launch& launch : *broken.program.mutable_plan()->mutable_launches()) launch.clear_wait_events();
-  EXPECT_TRUE(refuses(ErrorKind::failed, "does not wait for", [&] { verify_plan(broken.program); }));
+  EXPECT_TRUE(refuses(ErrorKind::corrupt, "does not wait for", [&] { verify_plan(broken.program); }));
   expect_race(broken);
 }
 
@@ -176,7 +176,7 @@ TEST_F(OnSimulator, OverlappingLiveBuffersAreCaughtWithoutTheVerifierToo) {
   for (pb::Buffer& buffer : *broken.program.mutable_plan()->mutable_buffers()) {
     if (buffer.kind() == pb::Buffer::ARENA) buffer.set_offset(0);
   }
-  EXPECT_TRUE(refuses(ErrorKind::failed, "may not have finished with", [&] { verify_plan(broken.program); }));
+  EXPECT_TRUE(refuses(ErrorKind::corrupt, "may not have finished with", [&] { verify_plan(broken.program); }));
   expect_race(broken);
 }
 

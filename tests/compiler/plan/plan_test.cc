@@ -100,7 +100,7 @@ class Oracle {
 };
 
 testing::AssertionResult is_rejected(const pb::Program& program, const std::string& part = "kernel 'k") {
-  return refuses(ErrorKind::failed, part, [&] { verify_plan(program); });
+  return refuses(ErrorKind::corrupt, part, [&] { verify_plan(program); });
 }
 
 TEST(Plan, RandomPlansAreSafeAndRepeatable) {
