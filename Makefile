@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo bench tests test test-models gpu-bundle lint format clean
+.PHONY: all demo bench tests test test-models fuzz gpu-bundle lint format clean
 
 all:
 	@scripts/setup.sh build
@@ -28,6 +28,12 @@ test: tests
 test-models: tests
 	@scripts/setup.sh models
 	.venv-models/bin/python -m pytest -m models
+
+# For example: make fuzz SEED=7 ROUNDS=100 ONLY=onnx
+fuzz: SEED ?= $(shell date +%s)
+fuzz: ROUNDS ?= 20
+fuzz: tests
+	FUZZ_SEED=$(SEED) FUZZ_ROUNDS=$(ROUNDS) .venv/bin/python -m pytest -s tests/fuzz -k "$(ONLY)"
 
 gpu-bundle: tests
 	@scripts/setup.sh bundle

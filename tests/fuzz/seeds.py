@@ -1,0 +1,109 @@
+"""The valid files that the fuzzer starts from, each written by the library or command that users would use."""
+
+import io
+import tempfile
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import onnx
+import safetensors.numpy
+from operator_cases import FAMILIES
+
+from support.cli import ROOT, Preheat
+from support.graphs import Model
+
+DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
+SHAPES = [(), (5,), (2, 3), (2, 1, 4), (3, 0)]
+
+
+def arrays():
+    return [np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape) for dtype in DTYPES for shape in SHAPES]
+
+
+def npy_files():
+    for i, array in enumerate(arrays()):
+        file = io.BytesIO()
+        saved = array.astype(array.dtype.newbyteorder("<>"[i // 2 % 2]), order="CF"[i % 2])
+        np.lib.format.write_array(file, saved, version=(1 + i % 3, 0))
+        yield file.getvalue()
+
+
+def safetensors_files():
+    for first in range(len(SHAPES) * len(DTYPES)):
+        tensors = {f"layer/{i} é": array for i, array in enumerate(arrays()[first::17])}
+        yield safetensors.numpy.save(tensors, metadata={"format": "np"} if first % 2 else None)
+
+
+def one_model_for_each_output(model):
+    graph = model.graph
+    for output in graph.output:
+        needed, nodes = {output.name}, []
+        for node in reversed(graph.node):
+            if needed.intersection(node.output):
+                node.ClearField("name")  # changing it would change nothing
+                nodes.insert(0, node)
+                needed.update(node.input)
+        inputs, constants = ([x for x in values if x.name in needed] for values in (graph.input, graph.initializer))
+        part = onnx.helper.make_graph(nodes, "", inputs, [output], constants)
+        yield onnx.helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def with_named_axes(model):
+    proto = model.proto()
+    for value in proto.graph.input:
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_value > 1:
+                axis.dim_param = f"size{axis.dim_value}"
+    return proto
+
+
+def with_constant_inputs(model):
+    proto = model.proto()
+    feeds = model.feeds(**model.sizes(2)[0])
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in feeds.items())
+    del proto.graph.input[:]
+    return proto
+
+
+def onnx_files():
+    """Every form of every operator that the tests know, and one model with external data."""
+    for opset, form in [(9, Model.proto), (18, with_named_axes), (21, with_constant_inputs), (24, Model.proto)]:
+        for family in FAMILIES:
+            model = Model(opset)
+            family(model)
+            yield from (part.SerializeToString() for part in one_model_for_each_output(form(model)))
+    yield (ROOT / "tests/models/tiny/resnet-torchscript.onnx").read_bytes()
+
+
+def branching_model():
+    """Has dims, a check, weights, an arena and, on CUDA, events."""
+    model = Model()
+    x = model.input("x", [model.dim("n", 1, 8), 4])
+    z = model.input("z", [model.dim("k", 2, 9), 4])
+    left, right = (model.MatMul(value, model.weight(4, 4)) for value in (x, z))
+    model.keep(model.Add(left, right), model.Slice(x, [1], [99], [0], [2]))
+    return model
+
+
+def program_files():
+    """Each program is followed by its code, as field 100."""
+    for target in ("cpu", "cuda:sm_80"):
+        with tempfile.TemporaryDirectory() as folder:
+            preheat, model = Preheat(folder), branching_model()
+            preheat.call("build", model.save(Path(folder, "model.onnx")), "--target", target, *model.dim_flags())
+            stored = [path.read_bytes() for path in preheat.store.glob("*/blobs/**/*") if path.is_file()]
+        (code,) = (blob for blob in stored if blob.startswith(b"\x7fELF"))
+        (program,) = (blob for blob in stored if sha256(code).hexdigest().encode() in blob and b"dense" in blob)
+        length = bytes(len(code) >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7))
+        yield program + b"\xa2\x06" + length + code
+
+
+# For each of the fuzzer's targets: its seeds, and how many inputs take it a few seconds.
+TARGETS = {
+    "npy": (npy_files, 10_000),
+    "safetensors": (safetensors_files, 2_000),
+    "program": (program_files, 5_000),
+    "onnx": (onnx_files, 3_000),
+    "compile": (onnx_files, 500),
+}
