@@ -26,6 +26,7 @@ add_subdirectory(compiler/cuda)
 add_subdirectory(compiler)
 add_subdirectory(src/build)
 add_subdirectory(tools/cli)
+add_subdirectory(tools/bench)
 add_subdirectory(examples)
 
 add_subdirectory(tests/gpusim)

@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo bench tests test test-models fuzz gpu-bundle lint format clean
+.PHONY: all demo bench bench-store tests test test-models fuzz gpu-bundle lint format clean
 
 all:
 	@scripts/setup.sh build
@@ -15,6 +15,11 @@ demo: all
 bench: all
 	@scripts/setup.sh models
 	@.venv-models/bin/python tools/bench/bench.py $(BENCH)
+
+bench-store: all
+	@scripts/setup.sh test
+	@cmake --build build -j $(JOBS) --target fill_store
+	@.venv/bin/python tools/bench/store_bench.py $(BENCH)
 
 tests:
 	@scripts/setup.sh build test

@@ -1,0 +1,2 @@
+add_executable(fill_store EXCLUDE_FROM_ALL fill_store.cc)
+target_link_libraries(fill_store PRIVATE preheat_manage)
