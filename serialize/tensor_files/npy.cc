@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/limits.h"
 #include "base/tensor_bytes.h"
-#include "tensor_files/lfs_pointer.h"
 #include "tensor_files/tensor_files.h"
 
 namespace preheat {
@@ -135,7 +135,7 @@ class HeaderParser {
 
 // Takes everything before the elements off the front of `file`, and gives the header's text.
 std::string_view take_header(std::string_view& file, std::string_view path) {
-  refuse_lfs_tensor_file(file, path);
+  refuse_lfs_pointer(file, std::string(path));
   if (file.starts_with("PK")) refuse(path, "it is a zip archive, such as an .npz; write each array with numpy.save");
   if (!file.starts_with(kMagic)) refuse(path, "it does not start as one; write it with numpy.save");
   const auto take = [&](size_t bytes) {

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/tensor_bytes.h"
-#include "tensor_files/lfs_pointer.h"
 #include "tensor_files/tensor_files.h"
 
 namespace preheat {
@@ -103,7 +103,7 @@ std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view p
   if (file.view.starts_with("PK\x03\x04")) {
     refuse(path, "it is a zip archive, such as an .npz or a PyTorch file; write it with safetensors.numpy.save_file");
   }
-  refuse_lfs_tensor_file(file.view, path);
+  refuse_lfs_pointer(file.view, std::string(path));
   uint64_t length = 0;
   if (file.view.size() > kLengthBytes) std::memcpy(&length, file.view.data(), kLengthBytes);
   if (length == 0 || length > kMostHeaderBytes) {
