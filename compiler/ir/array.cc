@@ -1,5 +1,6 @@
 #include "ir/array.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -78,6 +79,7 @@ void store_scalar(DType dtype, Scalar value, char* destination) {
 }
 
 int64_t Array::size() const {
+  if (std::ranges::count(shape, 0) > 0) return 0;  // however large the other axes are
   int64_t count = 1;
   for (const int64_t extent : shape) count *= extent;
   return count;

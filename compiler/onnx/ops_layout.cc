@@ -20,7 +20,9 @@ Tensor reshape(Call& call) {
     } else if (size == 0 && !zero_is_a_size) {
       require(axis < x.rank(), "a 0 in its shape must have an axis to copy");
       size = x.size(axis);
-    } else if (!zero_is_a_size && !(axis < x.rank() && size == x.size(axis))) {
+    } else if (zero_is_a_size) {
+      require(bounds(size).high >= 0, "its shape may have no size below -1");
+    } else if (!(axis < x.rank() && size == x.size(axis))) {
       // A size that came out as 0 or -1 at run time would mean something else.
       require(bounds(size).high > 0, "its shape may have no size below -1");
       call.builder().require_at_most(1, size, "the least size that a reshape takes literally");

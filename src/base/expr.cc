@@ -206,6 +206,8 @@ Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  // It has no negation, which std::gcd needs.
+  if (std::ranges::count(merged, INT64_MIN, &Term::coefficient) > 0) fail_overflow();
   Expr result(constant);
   if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
   limit_atoms(complexity(result));

@@ -101,5 +101,10 @@ TEST(Expr, RandomExpressionsKeepTheirValueAndBounds) {
   }
 }
 
+TEST(Expr, TheLeastIntegerOverflowsAsAnError) {
+  EXPECT_THROW(floor_div(kBatch * INT64_MIN, 3), Error);
+  EXPECT_THROW(floor_div(INT64_MIN, 600 - kSeq), Error);
+}
+
 }  // namespace
 }  // namespace preheat

@@ -118,6 +118,7 @@ def test_bad_external_data_record(interpreter, path, key, value, phrase):
         (lambda m, x: m.Cast(x, to=TensorProto.FLOAT8E5M2, name="n"), ["float8e5m2"]),
         (lambda m, x: m.Reshape(x, m.input("shape", [2], np.int64), name="n"), ["--bind shape=FILE.npy"]),
         (lambda m, x: m.Reshape(x, [5, -1], name="n"), ["must be equal"]),
+        (lambda m, x: m.Reshape(x, [-1, -2], allowzero=1, name="n"), ["no size below -1"]),
         (lambda m, x: m.MatMul(x, m.weight(3, 3), name="n"), ["4 and 3"]),
         (lambda m, x: m.Softmax(x, axis=3, name="n"), ["axis 3", "rank 3"]),
         (lambda m, x: m.Gather(x, [0, 4], axis=2, name="n"), ["an index must be at most 3"]),
