@@ -79,6 +79,7 @@ TEST(Format, EveryIndexSizeAndOffsetIsChecked) {
       {"not aligned", [&] { buffer(2)->set_offset(64); }},
       {"output that is not there", [&] { buffer(3)->set_index(1); }},
       {"too large", [&] { buffer(3)->set_max_bytes(UINT64_MAX); }},
+      {"together are too large", [&] { buffer(3)->set_max_bytes(kMostBytes); }},
       {"exactly one buffer", [&] { buffer(3)->set_kind(pb::Buffer::ARENA); }},
       {"kernel that is not there", [&] { launch(0)->set_kernel(2); }},
       {"parameters", [&] { launch(0)->add_buffers(0); }},
