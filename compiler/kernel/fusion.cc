@@ -114,7 +114,7 @@ class Fuser {
     if (in_epilogue_[id] || node.operands.empty()) return true;
     const auto has_room = [&](const Use& use) {
       return kernels_[use.kernel].operands + std::ssize(node.operands) <= kMostOperands &&
-             complexity(use.index) + complexity(use.guards) <= kMostIndexComplexity;
+             complexity(use.index) + complexity(use.guards) <= kMostIndexComplexity && can_compose(node, use.index);
     };
     if (node.op == Op::view) return std::ranges::all_of(uses, has_room);
     if (uses.size() > 1 || is_contraction(node.op) || !has_room(uses[0])) return false;

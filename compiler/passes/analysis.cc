@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+
 namespace preheat {
 namespace {
 
@@ -17,6 +19,16 @@ int64_t complexity(std::span<const Expr> exprs) {
   int64_t total = 0;
   for (const Expr& e : exprs) total += complexity(e);
   return total;
+}
+
+bool can_compose(const Node& view, std::span<const Expr> index) {
+  int64_t atoms = 0;
+  const auto count = [&](const Atom& symbol) {
+    atoms += 1 + (symbol.kind == Atom::Kind::var ? complexity(index[symbol.id]) : 0);
+  };
+  for (const Expr& e : view.index) for_each_symbol(e, count);
+  for (const Expr& e : view.guards) for_each_symbol(e, count);
+  return atoms <= kMostExprAtoms / 4;
 }
 
 int64_t most_elements(const Shape& shape) {

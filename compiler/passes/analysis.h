@@ -10,6 +10,8 @@ namespace preheat {
 constexpr int64_t kMostIndexComplexity = 200;
 
 int64_t complexity(std::span<const Expr> exprs);
+// Whether a view's index and guards can be read at `index` without coming near the limit on one expression.
+bool can_compose(const Node& view, std::span<const Expr> index);
 
 // The most elements that a shape can have.
 int64_t most_elements(const Shape& shape);

@@ -15,7 +15,7 @@ std::optional<NodeId> simplify_view(Builder& builder, const Node& view, NodeId /
   }
   const bool joins = source.op == Op::view ? !guarded || source.guards.empty() || source.value == view.value
                                            : source.op == Op::iota && !guarded;
-  if (joins) {
+  if (joins && can_compose(source, view.index)) {
     std::vector<Expr> index = substitute_all(source.index, view.index);
     std::vector<Expr> guards = view.guards;
     for (const Expr& guard : source.guards) guards.push_back(substitute(guard, view.index));

@@ -143,7 +143,16 @@ def highest_rank(m, x):
     return m.Reshape(m.Transpose(m.Reshape(x, ints(2, *[1] * 62, 2))), ints(4)), X[[0, 2, 1, 3]]
 
 
-@pytest.mark.parametrize("make", [chain, long_concat, chain_of_weights, highest_rank])
+def shuffles(m, x):
+    """Their indices never cancel, and must be stored before they reach the limit on one formula."""
+    counts = np.arange(210, dtype=np.float32).reshape(6, 35)
+    x, expected = m.Add(m.ReduceMax(x), counts), X.max() + counts
+    for shape in [(10, 21), (6, 35)] * 6:
+        x, expected = m.Reshape(m.Transpose(x), ints(*shape)), expected.T.reshape(shape)
+    return x, expected
+
+
+@pytest.mark.parametrize("make", [chain, long_concat, chain_of_weights, highest_rank, shuffles])
 def test_large_graphs_build_in_proportion(preheat, tmp_path, make):
     model = Model()
     result, expected = make(model, model.input("x", [4]))
