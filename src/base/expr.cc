@@ -62,7 +62,6 @@ std::vector<Term> all_terms(const Expr& e) {
 
 std::optional<Term> divide_exactly(const Term& term, const Term& divisor) {
   if (!std::ranges::includes(term.factors, divisor.factors, atom_less)) return std::nullopt;
-  if (divisor.coefficient == -1 && term.coefficient == INT64_MIN) fail_overflow();
   if (term.coefficient % divisor.coefficient != 0) return std::nullopt;
   Term quotient{.coefficient = term.coefficient / divisor.coefficient};
   std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(quotient.factors), atom_less);
@@ -206,7 +205,7 @@ Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  // It has no negation, which std::gcd needs.
+  // It has no negation, which std::gcd and division by -1 need.
   if (std::ranges::count(merged, INT64_MIN, &Term::coefficient) > 0) fail_overflow();
   Expr result(constant);
   if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));

@@ -38,16 +38,20 @@ def assert_says(message, *phrases):
     [
         (b"", ["empty"]),
         (b"<!DOCTYPE html>\n<html></html>\n", ["torch.onnx.export"]),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", ["Git LFS", "git lfs pull"]),
         (zip_archive(), ["zip", "torch.onnx.export"]),
         (safetensors.numpy.save({"w": np.zeros(3)}), ["safetensors", "torch.onnx.export"]),
         (small_model().proto().SerializeToString()[:-1000], ["truncated", "again"]),
     ],
-    ids=["empty", "html", "lfs", "zip", "safetensors", "truncated"],
+    ids=["empty", "html", "zip", "safetensors", "truncated"],
 )
 def test_not_a_model(preheat, path, contents, phrases):
     path.write_bytes(contents)
     assert_says(preheat.refusal("build", path), "model.onnx", "not an ONNX model", *phrases)
+
+
+def test_lfs_pointer(preheat, path):
+    path.write_bytes(b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n")
+    assert_says(preheat.refusal("build", path), "model.onnx", "Git LFS pointer", "git lfs pull")
 
 
 def test_every_open_size_is_listed(preheat, path):
