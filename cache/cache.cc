@@ -37,10 +37,22 @@ Cache::Cache(Settings settings, FileSystem& files) : settings_(std::move(setting
       const char* fix = error.error_number() == EACCES ? "; its owner opens it to others with --shared" : "";
       left_out_.emplace_back(MissCause::absent,
                              fmt::format("the store {} cannot be read: {}{}", quote(folder), error.what(), fix));
+      // A store that this user may not enter is never theirs, whereas a fault comes and goes.
+      if (first_fault_.empty() && error.error_number() != EACCES && error.error_number() != EPERM) {
+        first_fault_ = left_out_.back().what();
+        stores_above_fault_ = stores_.size();
+      }
     } catch (const NewerFormat& error) {
       left_out_.emplace_back(MissReason{MissCause::incompatible}, error.what(), error.kind());
     }
   }
+}
+
+void Cache::require_none_unread_above(const Store& store) const {
+  const auto position = std::ranges::find(stores_, store.folder(), &Store::folder) - stores_.begin();
+  if (first_fault_.empty() || static_cast<size_t>(position) < stores_above_fault_) return;
+  fail(ErrorKind::failed, "{}; its tags come before those of {}, so try again, or give a digest", first_fault_,
+       quote(store.folder()));
 }
 
 Store Cache::writable() const {

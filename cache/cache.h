@@ -22,6 +22,9 @@ class Cache {
   // Why each of the others was left out. That alone stops no job.
   const std::vector<Miss>& left_out() const { return left_out_; }
 
+  // Throws if a store that comes before this one was left out by a fault, since its tags would hide this one's.
+  void require_none_unread_above(const Store& store) const;
+
   // Throws if there is none, or if it is a newer Preheat's.
   Store writable() const;
   bool is_writable(const Store& store) const { return store.folder() == settings_.cache; }
@@ -37,6 +40,8 @@ class Cache {
   FileSystem* files_;
   std::vector<Store> stores_;
   std::vector<Miss> left_out_;
+  std::string first_fault_;  // why a store was left out
+  size_t stores_above_fault_ = 0;
   bool writable_exists_ = false;
 };
 

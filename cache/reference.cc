@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -59,27 +60,46 @@ void add_model(const Cache& cache, Candidates& found) {
   }
 }
 
-bool add_manifest(const Cache& cache, const std::string& digest, Candidates& found) {
+// Returns how many variants the manifest lists, or nothing if there is no such manifest.
+std::optional<size_t> add_manifest(const Cache& cache, const std::string& digest, Candidates& found) {
   const auto manifest = read_from_first(cache, [&](const Store& store) { return store.read_manifest(digest); });
-  if (!manifest) return false;
+  if (!manifest) return std::nullopt;
   found.manifest = digest;
   for (const pb::Manifest::Item& item : manifest->items()) {
     if (auto stored = read_variant(cache, item.variant())) found.variants.push_back(std::move(*stored));
   }
-  return true;
+  return manifest->items_size();
+}
+
+std::optional<std::string> read_tag_value(const Cache& cache, const std::string& name) {
+  return read_from_first(cache, [&](const Store& store) -> std::optional<std::string> {
+    const std::optional<pb::Tag> tag = store.read_tag(name);
+    if (!tag) return std::nullopt;
+    cache.require_none_unread_above(store);
+    return current_manifest(*tag);
+  });
 }
 
 bool add_tag(const Cache& cache, Candidates& found) {
   if (!is_tag_name(found.reference)) return false;
-  const auto tag = read_from_first(cache, [&](const Store& store) { return store.read_tag(found.reference); });
-  if (!tag) return false;
-  found.is_tag = true;
-  if (!add_manifest(cache, current_manifest(*tag), found)) {
-    throw Miss(MissCause::corrupt,
-               fmt::format("the tag {} points to the manifest {}, which is missing from the store; build it again",
-                           quote(found.reference), abbreviate(current_manifest(*tag))));
+  for (std::optional<std::string> value = read_tag_value(cache, found.reference); value;) {
+    Candidates tagged = {.reference = found.reference, .is_tag = true};
+    const std::optional<size_t> listed = add_manifest(cache, *value, tagged);
+    // What is missing may have been collected since the tag was read. The rest of an old value must not stand in for
+    // it, or a job would run on the CPU in silence.
+    if (listed != tagged.variants.size()) {
+      const std::optional<std::string> earlier = std::exchange(value, read_tag_value(cache, found.reference));
+      if (value != earlier) continue;
+    }
+    if (!listed) {
+      throw Miss(MissCause::corrupt,
+                 fmt::format("the tag {} points to the manifest {}, which is missing from the store; build it again",
+                             quote(found.reference), abbreviate(*value)));
+    }
+    found = std::move(tagged);
+    return true;
   }
-  return true;
+  return false;
 }
 
 std::string complete_prefix(const Cache& cache, const std::string& prefix) {
