@@ -23,9 +23,10 @@ bool has_external_record(const Store& store, const pb::Variant& variant) {
 
 void add_external_record(Transaction& transaction, const pb::Variant& variant) {
   const Store& store = transaction.store();
-  if (has_external_record(store, variant)) return;
-  transaction.add_file(store.path_of(Area::external_files, variant.external().onnx()),
-                       encode_record(variant.external()));
+  if (!variant.has_external()) return;
+  const std::string path = store.path_of(Area::external_files, variant.external().onnx());
+  if (has_external_record(store, variant)) return transaction.rely_on(path);
+  transaction.add_file(path, encode_record(variant.external()));
 }
 
 bool lies_in(const Store& store, const StoredVariant& stored) {
@@ -93,6 +94,7 @@ void add_missing_records(Transaction& transaction, const StoredVariant& stored) 
   const std::string& model = stored.variant.request().model();
   add_external_record(transaction, stored.variant);
   if (unless_damaged([&] { return store.read_variant_for(model, stored.variant.key()); })) return;
+  transaction.rely_on(store.path_of(Area::variants, stored.digest));
   transaction.add_file(store.entry_path(model, stored.variant.key()), encode_record(entry_for_copy(stored)));
 }
 
@@ -115,6 +117,7 @@ std::string publish_set(const Store& store, std::span<const StoredVariant> varia
   if (!options.pin && std::ranges::all_of(own, is_in_place) &&
       has_file(lister, lister.path_of(Area::manifests, digest), manifest) &&
       (options.tag.empty() || tag_points_to(store, options.tag, digest))) {
+    if (!options.tag.empty()) sync_name(store, store.tag_path(options.tag));
     return digest;
   }
 
@@ -124,13 +127,15 @@ std::string publish_set(const Store& store, std::span<const StoredVariant> varia
   }
   transaction.lock();
   for (const StoredVariant& stored : own) {
-    if (lies_in(store, stored) && !has_blobs(store, stored.variant)) copy_blobs(transaction, stored, options);
+    if (lies_in(store, stored) && !(has_variant(stored) && has_blobs(store, stored.variant))) {
+      copy_blobs(transaction, stored, options);
+    }
   }
   transaction.commit();
 
   for (const StoredVariant& stored : own) {
-    if (!has_variant(stored))
-      transaction.add_file(store.path_of(Area::variants, stored.digest), encode_variant(stored));
+    const std::string path = store.path_of(Area::variants, stored.digest);
+    has_variant(stored) ? transaction.rely_on(path) : transaction.add_file(path, encode_variant(stored));
   }
   transaction.commit();
 
@@ -141,6 +146,9 @@ std::string publish_set(const Store& store, std::span<const StoredVariant> varia
   }
   transaction.add_file(manifest_path, manifest);
   transaction.commit();
+  for (const StoredVariant& stored : own) {
+    transaction.rely_on(store.entry_path(stored.variant.request().model(), stored.variant.key()));
+  }
 
   if (!options.tag.empty()) commit_tag(transaction, options.tag, digest);
   return digest;

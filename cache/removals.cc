@@ -14,6 +14,16 @@ constexpr size_t kMostRemovals = 1000;
 
 std::string removals_path(const Store& store) { return store.root() + "/removals"; }
 
+pb::Removals with_earlier(const Store& store, const std::vector<Removal>& removals) {
+  std::vector<Removal> latest(removals.rbegin(), removals.rbegin() + std::min(removals.size(), kMostRemovals));
+  for (Removal& earlier : read_removals(store)) {
+    if (latest.size() < kMostRemovals) latest.push_back(std::move(earlier));
+  }
+  pb::Removals record;
+  record.mutable_removals()->Add(latest.rbegin(), latest.rend());
+  return record;
+}
+
 }  // namespace
 
 std::vector<Removal> read_removals(const Store& store) {
@@ -26,22 +36,25 @@ std::vector<Removal> read_removals(const Store& store) {
 }
 
 bool record_removals(const Store& store, const std::vector<Removal>& removals) {
-  if (removals.empty()) return true;
-  std::vector<Removal> latest(removals.rbegin(), removals.rbegin() + std::min(removals.size(), kMostRemovals));
-  for (Removal& earlier : read_removals(store)) {
-    if (latest.size() < kMostRemovals) latest.push_back(std::move(earlier));
-  }
-  pb::Removals record;
-  record.mutable_removals()->Add(latest.rbegin(), latest.rend());
-  try {
+  const std::string draft_path = removals_path(store) + ".new";
+  const auto attempt = [](const auto& action) {
+    try {
+      action();
+      return true;
+    } catch (const FileError&) {
+      return false;
+    }
+  };
+  const auto write = [&] {
     const StoreWriter writer(store);
-    const std::string path = removals_path(store);
-    writer.create(path + ".new", FileSystem::Mode::truncate)->append(encode_record(record));
-    writer.rename(path + ".new", path);
-    return true;
-  } catch (const FileError&) {
-    return false;
-  }
+    const std::unique_ptr<File> draft = writer.create(draft_path, FileSystem::Mode::truncate);
+    draft->append(encode_record(with_earlier(store, removals)));
+    draft->sync();
+    writer.rename(draft_path, removals_path(store));
+  };
+  if (!removals.empty() && attempt(write)) return true;
+  attempt([&] { store.files().remove(draft_path); });  // this one's, or that of a process that was killed
+  return removals.empty();
 }
 
 std::string describe(const Removal& removal) {

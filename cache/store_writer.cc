@@ -95,6 +95,12 @@ void StoreWriter::apply_permissions(const std::string& folder) const {
   if (is_shared_) open_tree_to_all(store_.files(), folder);
 }
 
+void sync_name(const Store& store, const std::string& path) {
+  for (std::string folder = folder_of(path); folder.size() >= store.root().size(); folder = folder_of(folder)) {
+    if (store.files().status(folder)) store.files().sync_folder(folder);
+  }
+}
+
 void share_store(const Store& store) {
   FileSystem& files = store.files();
   const bool existed = store.exists();

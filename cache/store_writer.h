@@ -26,6 +26,9 @@ class StoreWriter {
   bool is_shared_ = false;
 };
 
+// Makes it durable that the file is there, or that it is not, whoever made it so. It needs no writable store.
+void sync_name(const Store& store, const std::string& path);
+
 // Lets every user read the store, and what is written to it later. It creates the store if need be.
 void share_store(const Store& store);
 

@@ -59,8 +59,8 @@ void commit_tag(Transaction& transaction, const std::string& name, const std::st
   transaction.lock();
   // A damaged tag starts afresh.
   const std::optional<pb::Tag> tag = unless_damaged([&] { return transaction.store().read_tag(name); });
-  if (!tag || current_manifest(*tag) != manifest)
-    commit_value(transaction, name, tag.value_or(pb::Tag()), manifest, false);
+  if (tag && current_manifest(*tag) == manifest) return transaction.rely_on(transaction.store().tag_path(name));
+  commit_value(transaction, name, tag.value_or(pb::Tag()), manifest, false);
 }
 
 std::string roll_back_tag(const Store& store, const std::string& name) {
@@ -80,6 +80,7 @@ std::string roll_back_tag(const Store& store, const std::string& name) {
                            "and pin what you may roll back to",
                            quote(name), abbreviate(earlier)));
   }
+  transaction.rely_on(store.path_of(Area::manifests, earlier));  // its variants were durable before it appeared
   commit_value(transaction, name, tag, earlier, true);
   return earlier;
 }
@@ -91,9 +92,9 @@ void delete_tag(const Store& store, const std::string& name) {
 
 bool unpin(const Store& store, const std::string& variant) {
   const std::string path = store.path_of(Area::pins, variant);
-  if (!store.files().status(path)) return false;
-  release(store, path);
-  return true;
+  const bool was_pinned = store.files().status(path).has_value();
+  was_pinned ? release(store, path) : sync_name(store, path);
+  return was_pinned;
 }
 
 pb::Tag require_tag(const Store& store, const std::string& name) {

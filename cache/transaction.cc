@@ -1,7 +1,7 @@
 #include "cache/transaction.h"
 
+#include <algorithm>
 #include <random>
-#include <set>
 
 #include "base/error.h"
 #include "cache/memo.h"
@@ -22,6 +22,15 @@ constexpr int64_t kLongestCommit = 600 * kNanosecondsPerSecond;
 
 // A transaction's own lock file is "OWNER", its temporary files are "OWNER.N", and this marks its commit.
 constexpr std::string_view kCommitSuffix = ".commit";
+// Some FUSE file systems never show one inode by both ways, and would fail every try.
+constexpr int kMostClaims = 3;
+
+// Up to the root, since whoever made a folder may have died before syncing its parent.
+void add_folders_above(std::set<std::string>& folders, const Store& store, const std::string& path) {
+  for (std::string folder = folder_of(path); folder.size() >= store.root().size(); folder = folder_of(folder)) {
+    folders.insert(folder);
+  }
+}
 
 bool is_older(FileSystem& files, const std::string& path, int64_t age) {
   const std::optional<FileStatus> status = files.status(path);
@@ -70,7 +79,7 @@ Transaction::Transaction(const Store& store, std::function<void()> while_waiting
 
 void Transaction::claim_name() {
   std::random_device random;
-  while (true) {
+  for (int claims = 0; claims < kMostClaims; ++claims) {
     owner_path_ = fmt::format("{}/tmp/{:08x}{:08x}", store_.root(), random(), random());
     owner_ = writer_.create(owner_path_, FileSystem::Mode::keep);
     try {
@@ -134,7 +143,8 @@ pb::Blob Transaction::add_blob(std::string_view bytes) {
 
 bool Transaction::copy_blob(const pb::Blob& blob, const Bytes& bytes) {
   const std::string path = store_.path_of(Area::blobs, blob.sha256());
-  if (keep_existing(blob)) return true;
+  const auto is_same = [&](const Pending& other) { return other.path == path && other.size == blob.size(); };
+  if (std::ranges::any_of(pending_, is_same) || keep_existing(blob)) return true;
   const Pending pending = write_blob(path, bytes.view);
   // The copy is what is checked, since the original can change.
   const std::unique_ptr<File> copy = files_.open(pending.temporary_path);
@@ -201,21 +211,28 @@ void Transaction::lock() {
   write_usage(store_, read_usage(store_));
 }
 
+void Transaction::rely_on(const std::string& path) {
+  lock();
+  std::set<std::string> folders;
+  add_folders_above(folders, store_, path);
+  for (const std::string& folder : folders) {
+    if (synced_folders_.insert(folder).second) files_.sync_folder(folder);
+  }
+}
+
 void Transaction::commit() {
   lock();
   if (pending_.empty() && !releases_) return;
   Usage usage = read_usage(store_);
   if (releases_) usage.kept_bytes = 0;
-  // Up to the root, since whoever made a folder may have died before syncing its parent.
   std::set<std::string> folders;
   for (Pending& pending : pending_) {
     if (pending.temporary_path.empty() && !files_.status(pending.path)) {
       pending = write_blob(pending.path, pending.existing.view);
     }
     if (usage.bytes && !pending.temporary_path.empty()) *usage.bytes += pending.size;
-    std::string folder = folder_of(pending.path);
-    writer_.make_folder(folder);
-    for (; folder.size() >= store_.root().size(); folder = folder_of(folder)) folders.insert(folder);
+    writer_.make_folder(folder_of(pending.path));
+    add_folders_above(folders, store_, pending.path);
   }
   write_usage(store_, usage);
   for (const Pending& pending : pending_) {
@@ -223,6 +240,7 @@ void Transaction::commit() {
     if (pending.vouched_status) vouch_for(pending);
   }
   for (const std::string& folder : folders) files_.sync_folder(folder);
+  synced_folders_.merge(folders);
   pending_.clear();
   releases_ = false;
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ class Transaction {
 
   // From here until this is destroyed, nothing is collected and no other transaction commits.
   void lock();
+  // Locks, and makes a file that the store has already durable: its writer may have been killed before syncing it.
+  void rely_on(const std::string& path);
   // Locks, and makes what was added so far visible and durable. A file that names others goes into a later commit than
   // they do.
   void commit();
@@ -77,6 +80,7 @@ class Transaction {
   int temporary_count_ = 0;
   std::unique_ptr<OpenPack> pack_;
   std::vector<Pending> pending_;
+  std::set<std::string> synced_folders_;  // since lock()
   bool releases_ = false;
 };
 

@@ -9,6 +9,17 @@ namespace {
 
 std::string usage_path(const Store& store) { return store.root() + "/usage"; }
 
+// Whoever made the store may have been killed before syncing the folders that lead to it.
+void sync_way_to(const Store& store) {
+  try {
+    for (std::string path = store.root(); path != folder_of(path); path = folder_of(path)) {
+      store.files().sync_folder(folder_of(path));
+    }
+  } catch (const FileError&) {
+    // A folder that this user cannot open, and so did not make.
+  }
+}
+
 }  // namespace
 
 Usage read_usage(const Store& store) {
@@ -27,7 +38,9 @@ void write_usage(const Store& store, const Usage& usage) {
 
   const StoreWriter writer(store);
   std::unique_ptr<File> file = writer.create(usage_path(store), FileSystem::Mode::keep);
-  if (file->status().size > bytes.size()) file = writer.create(usage_path(store), FileSystem::Mode::truncate);
+  const uint64_t size = file->status().size;
+  if (size == 0) sync_way_to(store);
+  if (size > bytes.size()) file = writer.create(usage_path(store), FileSystem::Mode::truncate);
   file->append(bytes);
 }
 

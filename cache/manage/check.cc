@@ -176,7 +176,9 @@ Swept repair_store(const Store& store, const CheckReport& report, const CheckHoo
   Swept swept = drop_damage(store, report, hooks);
   Transaction transaction(store);
   transaction.lock();
-  for (const auto& [digest, listed] : read_catalogue(store).variants) {
+  const Catalogue catalogue = read_catalogue(store);
+  if (!catalogue.unreadable.empty()) throw catalogue.unreadable[0];
+  for (const auto& [digest, listed] : catalogue.variants) {
     add_missing_records(transaction, listed.stored);
     transaction.commit();
   }

@@ -1,6 +1,7 @@
 #include "manage/sweep.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "cache/transaction.h"
 #include "cache/usage.h"
 
@@ -13,6 +14,14 @@ void write_usage_if_possible(const Store& store, const Usage& usage) {
   } catch (const FileError& error) {
     if (!error.is_disk_full()) throw;
   }
+}
+
+std::set<std::string> folders_in(FileSystem& files, const std::string& parent) {
+  std::set<std::string> folders;
+  for (const std::string& name : files.list(parent)) {
+    if (is_hex(name)) folders.insert(parent + "/" + name);
+  }
+  return folders;
 }
 
 void remove_if_empty(FileSystem& files, const std::string& folder) {
@@ -85,16 +94,15 @@ void Sweep::drop_variant(const std::string& digest, const std::string& reason) {
 
 void Sweep::drop_tag(const std::string& name) { dropped_tags_.insert(name); }
 
-void Sweep::remove_durably(const std::vector<std::string>& paths) const {
+void Sweep::remove_durably(const std::vector<std::string>& paths, std::set<std::string> folders) const {
   FileSystem& files = store_.files();
-  std::set<std::string> folders;
   for (const std::string& path : paths) {
     require_no_company();
     remove_tree(files, path);
     folders.insert(folder_of(path));
   }
   for (const std::string& folder : folders) {
-    if (files.status(folder)) files.sync_folder(folder);
+    if (files.status(folder).value_or(FileStatus()).folder) files.sync_folder(folder);
   }
 }
 
@@ -104,21 +112,34 @@ void Sweep::remove_index() {
   swept_.emptied_index = lock.held();
 }
 
-// A file is gone for good before those that it names, so that a crash leaves no broken reference.
+std::set<std::string> Sweep::folders_naming_dropped() const {
+  std::set<std::string> folders = {store_.root() + "/tags"};
+  for (const std::string& digest : dropped_variants_) {
+    folders.insert(folder_of(store_.path_of(Area::pins, digest)));
+    folders.insert(store_.path_of(Area::entries, catalogue_.variants.at(digest).stored.variant.request().model()));
+  }
+  return folders;
+}
+
+// A file is gone for good before those that it names, so that a crash leaves no broken reference. That holds too for
+// what a killed process removed or replaced and never synced, so each step syncs every folder where such a file lay.
 void Sweep::remove_files() {
   std::vector<std::string> paths = contents_.unneeded_paths(Area::entries);
   std::set<std::string> model_folders;
   for (const std::string& path : paths) model_folders.insert(folder_of(path));
   for (const std::string& name : dropped_tags_) paths.push_back(store_.tag_path(name));
   for (const std::string& digest : dropped_pins_) paths.push_back(store_.path_of(Area::pins, digest));
-  remove_durably(paths);
+  remove_durably(paths, folders_naming_dropped());
   for (const std::string& folder : model_folders) {
     require_no_company();
     remove_if_empty(store_.files(), folder);
   }
-  for (const Area area : {Area::manifests, Area::variants, Area::external_files, Area::blobs}) {
-    remove_durably(contents_.unneeded_paths(area));
-  }
+  const std::vector<std::string> blobs = contents_.unneeded_paths(Area::blobs);
+  remove_durably(contents_.unneeded_paths(Area::manifests));
+  remove_durably(contents_.unneeded_paths(Area::variants),
+                 blobs.empty() ? std::set<std::string>() : folders_in(store_.files(), store_.root() + "/variants"));
+  remove_durably(contents_.unneeded_paths(Area::external_files));
+  remove_durably(blobs);
 }
 
 void Sweep::save_usage() const {

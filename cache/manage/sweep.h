@@ -47,7 +47,9 @@ class Sweep {
  private:
   Catalogue lock_and_read(const std::function<void()>& while_waiting);
   void require_no_company() const;
-  void remove_durably(const std::vector<std::string>& paths) const;
+  // It syncs `folders` along with those of the paths.
+  void remove_durably(const std::vector<std::string>& paths, std::set<std::string> folders = {}) const;
+  std::set<std::string> folders_naming_dropped() const;
   void remove_index();
   void remove_files();
   void save_usage() const;
