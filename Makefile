@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo bench bench-store tests test test-models fuzz gpu-bundle lint format clean
+.PHONY: all demo bench bench-store tests test stress test-models fuzz gpu-bundle lint format clean
 
 all:
 	@scripts/setup.sh build
@@ -29,6 +29,12 @@ tests:
 test: tests
 	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
 	.venv/bin/python -m pytest -m "not models"
+
+# The store's seeded tests and its killed processes, STRESS times as long as in `make test`.
+STRESS ?= 20
+stress: tests
+	PREHEAT_STRESS=$(STRESS) build/tests/bin/cache_faults_test --gtest_brief=1
+	PREHEAT_STRESS=$(STRESS) .venv/bin/python -m pytest -s tests/cli/test_cli_stress.py
 
 test-models: tests
 	@scripts/setup.sh models
