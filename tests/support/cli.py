@@ -59,10 +59,19 @@ class Preheat:
         """The message of a command that must end with exit status 2."""
         return self.call(*arguments, status=2).stderr
 
-    def run(self, reference, inputs, *options, env=None):
-        """Runs a model on a dict of arrays, and returns its outputs as another."""
+    def try_run(self, reference, inputs, *options, status=None, env=None):
+        """Runs a model on a dict of arrays, and returns the finished process."""
         inputs_file, outputs_file = self.folder / "inputs.safetensors", self.folder / "outputs.safetensors"
         outputs_file.unlink(missing_ok=True)
         save_file({name: array.copy(order="C") for name, array in inputs.items()}, inputs_file)
-        self.call("run", reference, "--inputs", inputs_file, "--outputs", outputs_file, *options, env=env)
-        return load_file(outputs_file)
+        files = ["--inputs", inputs_file, "--outputs", outputs_file]
+        return self.call("run", reference, *files, *options, status=status, env=env)
+
+    def outputs(self):
+        """Those of the last run, as a dict of arrays."""
+        return load_file(self.folder / "outputs.safetensors")
+
+    def run(self, reference, inputs, *options, env=None):
+        """The outputs of a run that must succeed."""
+        self.try_run(reference, inputs, *options, status=0, env=env)
+        return self.outputs()

@@ -1,0 +1,119 @@
+"""Runs the onnx package's own node tests, read from the installed package."""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from support.cli import BUILD, Preheat
+from support.interpreter import DTYPES, Interpreter, RefusedError
+
+CASES = Path(onnx.__file__).parent / "backend/test/data/node"
+# One file for each backend's last whole run, which scripts/operator_table.py reads.
+RESULTS = BUILD / "tests/node_suite"
+PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in DTYPES.values()}
+
+
+@dataclass
+class Result:
+    case: str
+    operator: str | None  # None where the model has several
+    outcome: str  # "matched", "refused" or "wrong"
+    message: str = ""
+
+
+def has_plain_tensors_only(graph):
+    ports = [*graph.input, *graph.output]
+    return all(port.type.tensor_type.elem_type in PLAIN_TYPES for port in ports) and not any(
+        node.domain not in ("", "ai.onnx") or node.op_type.startswith("Optional") for node in graph.node
+    )
+
+
+def read_tensors(case, prefix, ports):
+    return {
+        port.name: numpy_helper.to_array(onnx.load_tensor(case / f"test_data_set_0/{prefix}_{i}.pb"))
+        for i, port in enumerate(ports)
+    }
+
+
+def interpret(folder, path, inputs):
+    """These models pass shapes and axes as inputs, so this takes the advice of each refusal that names --bind."""
+    interpreter = Interpreter(folder)
+    bindings = {}
+    while True:
+        try:
+            return interpreter.run(path, inputs, bindings=bindings)
+        except RefusedError as refusal:
+            named = [name for name in inputs if f"--bind {name}=" in str(refusal)]
+            if not named:
+                raise
+            bindings |= {name: inputs.pop(name) for name in named}
+
+
+def compile_and_run(folder, path, inputs, target):
+    """`preheat run` binds inputs by itself. The cases share a store, so that each kernel is compiled once."""
+    preheat = Preheat(folder)
+    preheat.store = folder.parent / "store"
+    process = preheat.try_run(path, inputs, "--target", target, "--threads", 1)
+    if process.returncode == 2:
+        raise RefusedError(process.stderr)
+    assert process.returncode == 0, f"exit {process.returncode}: {process.stderr}"
+    return preheat.outputs()
+
+
+def compare(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"is {actual.dtype}{list(actual.shape)}"
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        # The suite's own tolerances.
+        rtol = 2**-6 if expected.dtype.name == "bfloat16" else 1e-3
+        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=1e-7)
+
+
+def run_case(case, backend, folder):
+    """None for a case outside the default domain, or with other values than plain tensors."""
+    path = case / "model.onnx"
+    graph = onnx.load(path).graph
+    if not has_plain_tensors_only(graph):
+        return None
+    operators = {node.op_type for node in graph.node}
+    if len(operators) > 1:
+        operators.discard("Constant")
+    operator = operators.pop() if len(operators) == 1 and "_expanded" not in case.name else None
+    inputs = read_tensors(case, "input", graph.input)
+    folder.mkdir()
+    try:
+        if backend == "interpreter":
+            outputs = interpret(folder, path, inputs)
+        else:
+            outputs = compile_and_run(folder, path, inputs, backend)
+        for name, expected in read_tensors(case, "output", graph.output).items():
+            compare(outputs[name], expected)
+        return Result(case.name, operator, "matched")
+    except RefusedError as refusal:
+        return Result(case.name, operator, "refused", str(refusal).replace(f"{path}: ", "").strip())
+    except AssertionError as fault:
+        return Result(case.name, operator, "wrong", str(fault).strip())
+    finally:
+        shutil.rmtree(folder)
+
+
+def run_cases(cases, backend, folder):
+    """`backend` is "interpreter" or a value for --target."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return [
+            result for result in pool.map(lambda case: run_case(case, backend, folder / case.name), cases) if result
+        ]
+
+
+def save_results(results, backend):
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    record = {"onnx": onnx.__version__, "cuda": Preheat.cuda_device(), "results": [asdict(each) for each in results]}
+    (RESULTS / f"{backend}.json").write_text(json.dumps(record, indent=1))
