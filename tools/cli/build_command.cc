@@ -12,8 +12,8 @@ namespace {
 
 std::vector<Target> distinct_targets(const Arguments& arguments) {
   std::vector<Target> targets;
-  for (const std::string& word : arguments.targets.empty() ? std::vector<std::string>{""} : arguments.targets) {
-    for (const Target& target : targets_to_build(parse_target_choice(word), 0)) {
+  for (const TargetChoice& choice : all_targets(arguments)) {
+    for (const Target& target : targets_to_build(choice, 0)) {
       if (std::ranges::count(targets, target) == 0) targets.push_back(target);
     }
   }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cli/arguments.h"
+#include "cli/text.h"
 #include "serialize/format.h"
 
 namespace preheat::cli {
@@ -37,17 +38,30 @@ void add_common_flags(CLI::App& app, Arguments& arguments) {
   app.add_flag_function("--shared", set_shared, "Let other users read the store")->group(kSettingsGroup);
 }
 
-void add_program_options(CLI::App& app, Arguments& arguments) {
-  add_repeated(app, "--target", arguments.targets, "T",
-               "cpu, cpu:x86-64-v3, cuda, cuda:sm_90 (default: the GPU if there is one, else the CPU)");
-  add_repeated(app, "--dim", arguments.dims, "NAME=MIN..MAX", "The range, or the one size, of a symbolic dim");
-  add_repeated(app, "--shape", arguments.shapes, "INPUT=1x3xHxW", "An input's shape, in sizes or dim names");
-  add_repeated(app, "--bind", arguments.bindings, "INPUT=FILE.npy", "Freeze an input whose values decide a shape");
-  app.add_option("--precision", arguments.precision, "Of matmuls and convolutions (default: the model's own)")
-      ->type_name("f32|tf32|f16|bf16");
-  app.add_option("--streams", arguments.streams, "The most compute streams (default: 4 on CUDA, 1 on the CPU)")
-      ->type_name("N")
-      ->check(CLI::Range(1, static_cast<int>(kMostStreams)).description(""));
+// The options of a program either ask for one, and then have defaults, or pick among those that are stored.
+enum class Purpose { ask, pick };
+
+void add_program_options(CLI::App& app, Arguments& arguments, Purpose purpose) {
+  const auto place = [&](CLI::Option* option, const char* fallback = nullptr) {
+    if (purpose == Purpose::pick) {
+      option->group("To pick among the variants (default: all of them)");
+    } else if (fallback != nullptr) {
+      option->description(fmt::format("{} (default: {})", option->get_description(), fallback));
+    }
+  };
+  place(add_repeated(app, "--target", arguments.targets, "T", "cpu, cpu:x86-64-v3, cuda, cuda:sm_90"),
+        "the GPU if there is one, else the CPU");
+  place(add_repeated(app, "--dim", arguments.dims, "NAME=MIN..MAX", "The range, or the one size, of a symbolic dim"));
+  place(add_repeated(app, "--shape", arguments.shapes, "INPUT=1x3xHxW", "An input's shape, in sizes or dim names"));
+  place(
+      add_repeated(app, "--bind", arguments.bindings, "INPUT=FILE.npy", "Freeze an input whose values decide a shape"));
+  place(
+      app.add_option("--precision", arguments.precision, "Of matmuls and convolutions")->type_name("f32|tf32|f16|bf16"),
+      "the model's own");
+  place(app.add_option("--streams", arguments.streams, "The most compute streams")
+            ->type_name("N")
+            ->check(CLI::Range(1, static_cast<int>(kMostStreams)).description("")),
+        "4 on CUDA, 1 on the CPU");
 }
 
 void add_count(CLI::App& app, const char* flag, int& value, int least, int most, const char* help) {
@@ -60,7 +74,12 @@ void add_reference(CLI::App& app, Arguments& arguments, const char* name = "REF"
 
 void add_reference_and_options(CLI::App& app, Arguments& arguments) {
   add_reference(app, arguments);
-  add_program_options(app, arguments);
+  add_program_options(app, arguments, Purpose::ask);
+}
+
+void add_reference_and_picks(CLI::App& app, Arguments& arguments) {
+  add_reference(app, arguments);
+  add_program_options(app, arguments, Purpose::pick);
 }
 
 void add_tag_option(CLI::App& app, Arguments& arguments) {
@@ -73,7 +92,7 @@ void add_dry_run(CLI::App& app, Arguments& arguments) {
 
 void add_build_flags(CLI::App& app, Arguments& arguments) {
   add_reference(app, arguments, "MODEL", "An .onnx file");
-  add_program_options(app, arguments);
+  add_program_options(app, arguments, Purpose::ask);
   add_tag_option(app, arguments);
   app.add_option("-o,--output", arguments.package, "Also write the result as a package")->type_name("FILE.heat");
   app.add_option("--dump-ir", arguments.dump_folder, "Write each intermediate form and kernel there")->type_name("DIR");
@@ -112,7 +131,7 @@ void add_rm_flags(CLI::App& app, Arguments& arguments) {
 void add_tag_flags(CLI::App& app, Arguments& arguments) {
   app.add_option("WORDS", arguments.references, "REF NAME points NAME at REF; NAME shows it; none lists every tag")
       ->type_name("");
-  add_program_options(app, arguments);
+  add_program_options(app, arguments, Purpose::pick);
   CLI::Option* history = app.add_flag("--history", arguments.history, "List what the tag has pointed to");
   CLI::Option* rollback = app.add_flag("--rollback", arguments.rollback, "Undo the tag's last move")->excludes(history);
   app.add_flag("--delete", arguments.deletes, "Remove the tag, and leave its variants")->excludes(history, rollback);
@@ -132,7 +151,7 @@ void add_stats_flags(CLI::App& app, Arguments& arguments) {
 }
 
 void add_export_flags(CLI::App& app, Arguments& arguments) {
-  add_reference_and_options(app, arguments);
+  add_reference_and_picks(app, arguments);
   app.add_option("FILE,-o,--output", arguments.package, "The package to write")->type_name("FILE.heat")->required();
 }
 
@@ -160,7 +179,7 @@ constexpr Definition kCommands[] = {
      "  preheat run resnet --input image=cat.npy --outputs logits.safetensors\n"
      "  preheat run bert.onnx --inputs tokens.safetensors --require-hit\n"
      "  preheat run bert.heat --random-inputs --dim seq=128 --repeat 20 --json"},
-    {"inspect", inspect_command, add_reference_and_options, "Show a stored program, or what a model needs to be built",
+    {"inspect", inspect_command, add_reference_and_picks, "Show a stored program, or what a model needs to be built",
      "  preheat inspect bert.onnx\n"
      "  preheat inspect bert --target cuda --json"},
     {"explain", explain_command, add_reference_and_options, "Say whether a model would hit and, if not, what differs",
@@ -178,7 +197,7 @@ constexpr Definition kCommands[] = {
      "  preheat tag bert:candidate bert:prod\n"
      "  preheat tag bert:prod --history\n"
      "  preheat tag bert:prod --rollback"},
-    {"pin", pin_command, add_reference_and_options, "Keep variants from gc and rm",
+    {"pin", pin_command, add_reference_and_picks, "Keep variants from gc and rm",
      "  preheat pin bert:prod\n"
      "  preheat pin bert.onnx --target cuda"},
     {"unpin", unpin_command, add_unpin_flags, "Release pinned variants",
@@ -214,6 +233,12 @@ void add_command(CLI::App& app, Arguments& arguments, const Definition& definiti
   });
 }
 
+[[noreturn]] void fail_unknown_command(const std::string& word) {
+  std::vector<std::string> names;
+  for (const Definition& definition : kCommands) names.emplace_back(definition.name);
+  fail(ErrorKind::invalid, "there is no command {}; the commands are {}", quote(word), join(names, ", "));
+}
+
 }  // namespace
 
 Arguments parse_command_line(int count, const char* const* words) {
@@ -237,6 +262,10 @@ Arguments parse_command_line(int count, const char* const* words) {
     return {};
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
+    if (const std::vector<std::string> rest = app.remaining();
+        chosen.empty() && !rest.empty() && !rest[0].starts_with('-')) {
+      fail_unknown_command(rest[0]);
+    }
     fail(ErrorKind::invalid, "{}; see `preheat {}--help`", printable(error.what()),
          chosen.empty() ? "" : chosen[0]->get_name() + " ");
   }

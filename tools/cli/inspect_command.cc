@@ -106,8 +106,7 @@ void inspect_command(const Arguments& arguments, Phases& /*phases*/) {
   const Cache cache = open_cache(arguments);
   const ParsedOptions options = parse_options(arguments);
   const Candidates candidates = find_candidates(cache, arguments.reference);
-  const std::vector<StoredVariant> variants =
-      filter_variants(candidates, {.target = single_target(arguments), .options = options.program});
+  const std::vector<StoredVariant> variants = variants_with(candidates, all_targets(arguments), options.program);
   if (!candidates.damage.empty()) {
     if (variants.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
     print_warning(candidates.damage);

@@ -92,9 +92,16 @@ ParsedOptions parse_options(const Arguments& arguments) {
   return parsed;
 }
 
+std::vector<TargetChoice> all_targets(const Arguments& arguments) {
+  std::vector<TargetChoice> choices;
+  for (const std::string& word : arguments.targets) choices.push_back(parse_target_choice(word));
+  if (choices.empty()) choices.emplace_back();
+  return choices;
+}
+
 TargetChoice single_target(const Arguments& arguments) {
-  if (arguments.targets.size() > 1) fail(ErrorKind::invalid, "only `preheat build` takes more than one --target");
-  return parse_target_choice(arguments.targets.empty() ? "" : arguments.targets[0]);
+  if (arguments.targets.size() > 1) fail(ErrorKind::invalid, "this command takes one --target; call it once for each");
+  return all_targets(arguments)[0];
 }
 
 std::vector<Target> targets_to_build(const TargetChoice& choice, int device) {

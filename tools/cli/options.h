@@ -17,6 +17,8 @@ struct ParsedOptions {
 };
 ParsedOptions parse_options(const Arguments& arguments);
 
+// Without --target, one choice that leaves it open.
+std::vector<TargetChoice> all_targets(const Arguments& arguments);
 // For the commands that take at most one --target.
 TargetChoice single_target(const Arguments& arguments);
 

@@ -27,13 +27,14 @@ void pin_command(const Arguments& arguments, Phases& /*phases*/) {
 
 void unpin_command(const Arguments& arguments, Phases& /*phases*/) {
   const Cache cache = open_cache(arguments);
-  const Store store = cache.writable();
+  const Store store = writable_store(cache);
+  const Candidates candidates = find_candidates(cache, arguments.reference);
   std::vector<std::string> digests;
-  for (const StoredVariant& stored : find_candidates(cache, arguments.reference).variants) {
-    write_to_store(cache, [&] {
+  change_store(cache, [&] {
+    for (const StoredVariant& stored : candidates.variants) {
       if (unpin(store, stored.digest)) digests.push_back(stored.digest);
-    });
-  }
+    }
+  });
   if (digests.empty()) {
     print_warning(fmt::format("no variant of {} was pinned; `preheat ls --pinned` lists those that are",
                               quote(arguments.reference)));

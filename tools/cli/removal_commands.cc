@@ -13,7 +13,7 @@ namespace preheat::cli {
 namespace {
 
 void add_reference(RemovalOrder& order, const Cache& cache, const std::string& reference) {
-  const Store store = cache.writable();
+  const Store store = writable_store(cache);
   if (is_tag_name(reference) && store.files().status(store.tag_path(reference))) {
     order.tags.insert(reference);
     return;
@@ -27,9 +27,12 @@ void add_reference(RemovalOrder& order, const Cache& cache, const std::string& r
     throw Miss(MissCause::absent,
                fmt::format("nothing is stored for {}; `preheat ls` lists what is there", quote(reference)));
   }
-  const auto is_removable = [&](const StoredVariant& stored) {
-    return stored.source->store() != nullptr && cache.is_writable(*stored.source->store());
-  };
+  if (candidates.variants[0].source->store() == nullptr) {
+    fail(ErrorKind::invalid,
+         "{} is a package, which `rm` leaves alone; for what was imported from it, give its manifest, {}",
+         quote(reference), abbreviate(candidates.manifest));
+  }
+  const auto is_removable = [&](const StoredVariant& stored) { return cache.is_writable(*stored.source->store()); };
   if (candidates.is_tag || std::ranges::none_of(candidates.variants, is_removable)) {
     fail(ErrorKind::invalid,
          "{} is not in the writable store {}, and `rm` changes no other; name its store with --cache", quote(reference),
@@ -37,6 +40,14 @@ void add_reference(RemovalOrder& order, const Cache& cache, const std::string& r
   }
   if (candidates.is_model) order.models.insert(candidates.model);
   for (const StoredVariant& stored : candidates.variants) order.variants.insert(stored.digest);
+}
+
+Swept sweep(const Cache& cache, const Arguments& arguments, const std::function<Swept(const Store&)>& remove) {
+  const Store store = writable_store(cache);
+  if (arguments.dry_run) return remove(store);
+  Swept swept;
+  change_store(cache, [&] { swept = remove(store); });
+  return swept;
 }
 
 void print_result(const Swept& swept, const Arguments& arguments) {
@@ -56,7 +67,7 @@ void rm_command(const Arguments& arguments, Phases& /*phases*/) {
   RemovalOrder order = {.model_names = {arguments.model_names.begin(), arguments.model_names.end()},
                         .dry_run = arguments.dry_run};
   for (const std::string& reference : arguments.references) add_reference(order, cache, reference);
-  print_result(remove_from(cache.writable(), order), arguments);
+  print_result(sweep(cache, arguments, [&](const Store& store) { return remove_from(store, order); }), arguments);
 }
 
 void gc_command(const Arguments& arguments, Phases& /*phases*/) {
@@ -66,7 +77,7 @@ void gc_command(const Arguments& arguments, Phases& /*phases*/) {
                        .size_spares_tags = settings.sources.at("max_size").kind != "flag",
                        .dry_run = arguments.dry_run};
   if (arguments.age) options.max_age = parse_seconds(*arguments.age, "--max-age");
-  const Swept swept = collect_garbage(cache.writable(), options);
+  const Swept swept = sweep(cache, arguments, [&](const Store& store) { return collect_garbage(store, options); });
   print_result(swept, arguments);
   if (options.max_size && swept.remaining_bytes > *options.max_size) {
     print_warning(options.size_spares_tags

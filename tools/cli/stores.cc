@@ -1,5 +1,7 @@
 #include "cli/stores.h"
 
+#include <set>
+
 #include "base/error.h"
 #include "cache/counts.h"
 #include "cache/image.h"
@@ -10,16 +12,29 @@
 #include "manage/gc.h"
 
 namespace preheat::cli {
+namespace {
+
+// A store that cannot be read is a miss to a look-up, and a failure to any other command.
+[[noreturn]] void fail_for(const Miss& left_out) {
+  throw Error(left_out.kind() == ErrorKind::miss ? ErrorKind::failed : left_out.kind(), left_out.what());
+}
+
+}  // namespace
 
 Cache open_cache(const Arguments& arguments) { return Cache(read_settings(arguments.settings)); }
 
 void report_left_out(const Cache& cache) {
   if (cache.stores().empty()) {
     if (cache.left_out().empty()) cache.writable();
-    const Miss& first = cache.left_out()[0];
-    throw Error(first.kind() == ErrorKind::miss ? ErrorKind::failed : first.kind(), first.what());
+    fail_for(cache.left_out()[0]);
   }
   for (const Miss& store : cache.left_out()) print_warning(store.what());
+}
+
+Store writable_store(const Cache& cache) {
+  const bool is_usable = !cache.stores().empty() && cache.is_writable(cache.stores()[0]);
+  if (!is_usable && !cache.settings().cache.empty()) fail_for(cache.left_out().at(0));
+  return cache.writable();
 }
 
 std::string store_flags(const Arguments& arguments) {
@@ -43,23 +58,47 @@ void write_to_store(const Cache& cache, const std::function<void()>& write) {
   }
 }
 
+void change_store(const Cache& cache, const std::function<void()>& change) {
+  const Store store = writable_store(cache);
+  write_to_store(cache, [&] {
+    change();
+    if (cache.settings().shared && store.exists()) share_store(store);
+  });
+}
+
+std::vector<StoredVariant> variants_with(const Candidates& candidates, std::span<const TargetChoice> targets,
+                                         const ProgramOptions& options) {
+  std::set<std::string> digests;
+  for (const TargetChoice& target : targets) {
+    for (const StoredVariant& stored : filter_variants(candidates, {.target = target, .options = options})) {
+      digests.insert(stored.digest);
+    }
+  }
+  std::vector<StoredVariant> variants = candidates.variants;
+  std::erase_if(variants, [&](const StoredVariant& stored) { return !digests.contains(stored.digest); });
+  return variants;
+}
+
 std::vector<StoredVariant> select_variants(const Cache& cache, const std::string& reference,
                                            const Arguments& arguments) {
   const ParsedOptions options = parse_options(arguments);
+  const std::vector<TargetChoice> targets = all_targets(arguments);
   const Candidates candidates = find_candidates(cache, reference);
   if (!candidates.damage.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
-  std::vector<StoredVariant> variants =
-      filter_variants(candidates, {.target = single_target(arguments), .options = options.program});
-  if (variants.empty()) {
-    throw Miss(MissCause::absent, fmt::format("{} has no stored variant{}; `preheat explain` says why",
-                                              quote(reference), candidates.variants.empty() ? "" : " that fits"));
+  // A package or a tag that lacked a target which was asked for would be found out only where it runs.
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (!variants_with(candidates, {&targets[i], 1}, options.program).empty()) continue;
+    throw Miss(MissCause::absent, fmt::format("{} has no stored variant{}{}; `preheat explain` says why",
+                                              quote(reference), candidates.variants.empty() ? "" : " that fits",
+                                              arguments.targets.empty() ? "" : " for " + arguments.targets[i]));
   }
+  std::vector<StoredVariant> variants = variants_with(candidates, targets, options.program);
   for (StoredVariant& stored : variants) stored = hold_open(stored, cache.settings().verify);
   return variants;
 }
 
 std::string publish_to_cache(const Cache& cache, std::span<const StoredVariant> variants, SetOptions options) {
-  const Store store = cache.writable();
+  const Store store = writable_store(cache);
   options.while_working = fail_if_interrupted;
   std::string manifest;
   write_to_store(cache, [&] {
@@ -78,6 +117,9 @@ void require_package_name(const std::string& path) {
   if (!user_file_system().is_writable(folder_of(path))) {
     fail(ErrorKind::invalid, "cannot write {}: the folder {} is missing or read-only", quote(path),
          quote(folder_of(path)));
+  }
+  if (const std::optional<FileStatus> status = user_file_system().status(path); status && !status->regular) {
+    fail(ErrorKind::invalid, "{} is not a regular file; name a file for the package", quote(path));
   }
 }
 

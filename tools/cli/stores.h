@@ -17,13 +17,23 @@ Cache open_cache(const Arguments& arguments);
 // For the commands that show what is stored. It warns of each store that is left out, and throws if that leaves none.
 void report_left_out(const Cache& cache);
 
+// Throws, with the reason, if it is a later Preheat's or closed to this user.
+Store writable_store(const Cache& cache);
+
 // The flags that choose the stores, each after a space, for a command to paste.
 std::string store_flags(const Arguments& arguments);
 
 // Calls `write`. If the file system refuses, it counts that and says what to do.
 void write_to_store(const Cache& cache, const std::function<void()>& write);
 
-// The variants of `reference` that have the given options, held open. Throws a Miss if there are none.
+// The same for the commands that add nothing to the store. It then applies the `shared` setting.
+void change_store(const Cache& cache, const std::function<void()>& change);
+
+// Those of the candidates that have the options and any of the targets.
+std::vector<StoredVariant> variants_with(const Candidates& candidates, std::span<const TargetChoice> targets,
+                                         const ProgramOptions& options);
+
+// The variants of `reference` that have the given options, held open. Throws a Miss if a target has none.
 std::vector<StoredVariant> select_variants(const Cache& cache, const std::string& reference,
                                            const Arguments& arguments);
 

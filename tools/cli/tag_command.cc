@@ -35,6 +35,7 @@ void list_tags(const Cache& cache, const Arguments& arguments) {
     }
   }
   if (arguments.json) return Json::object({{"tags", tags}}).print();
+  if (seen.empty()) return fmt::print(stderr, "There are no tags; `preheat tag REF NAME` sets one.\n");
   print_table(rows);
 }
 
@@ -42,7 +43,7 @@ Store store_with_tag(const Cache& cache, const std::string& name) {
   for (const Store& store : cache.stores()) {
     if (store.files().status(store.tag_path(name))) return store;
   }
-  return cache.writable();
+  return writable_store(cache);
 }
 
 void print_history(const Store& store, const std::string& name, const Arguments& arguments) {
@@ -68,12 +69,19 @@ void change_tag(const Cache& cache, const std::string& name, const Arguments& ar
     fail(ErrorKind::invalid, "the tag {} is in the read-only store {}; `preheat tag REF {}` sets one that hides it",
          quote(name), quote(store.folder()), name);
   }
-  write_to_store(cache, [&] {
-    if (arguments.rollback) return print_value(name, roll_back_tag(store, name), arguments);
-    delete_tag(store, name);
-    if (arguments.json) return Json::object({{"tag", name}, {"manifest", Json()}}).print();
-    fmt::print("Deleted the tag {}.\n", name);
+  std::string manifest;
+  change_store(cache, [&] {
+    if (arguments.deletes) return delete_tag(store, name);
+    manifest = roll_back_tag(store, name);
   });
+  if (arguments.rollback) return print_value(name, manifest, arguments);
+  if (arguments.json) return Json::object({{"tag", name}, {"manifest", Json()}}).print();
+  fmt::print("Deleted the tag {}.\n", name);
+}
+
+bool picks_variants(const Arguments& arguments) {
+  return !arguments.targets.empty() || !arguments.dims.empty() || !arguments.shapes.empty() ||
+         !arguments.bindings.empty() || arguments.precision || arguments.streams;
 }
 
 }  // namespace
@@ -85,6 +93,12 @@ void tag_command(const Arguments& arguments, Phases& /*phases*/) {
     fail(ErrorKind::invalid, "--history, --rollback and --delete take one tag, as in `preheat tag NAME --history`");
   }
   if (words.size() > 2) fail(ErrorKind::invalid, "give one REF and one NAME, as in `preheat tag REF NAME`");
+  // Otherwise `tag NAME --delete --target cuda` would delete more than it seems to.
+  if (words.size() < 2 && picks_variants(arguments)) {
+    fail(ErrorKind::invalid,
+         "options such as --target pick what a tag is to point to, as in `preheat tag REF NAME --target cpu`; leave "
+         "them out here");
+  }
   if (words.empty()) return list_tags(cache, arguments);
   const std::string& name = words.back();
   require_tag_name(name);

@@ -7,9 +7,12 @@
 namespace preheat::cli {
 namespace {
 
-VerifyResult verify(const Store& store, bool repair) {
+VerifyResult verify(const Cache& cache, const Store& store, bool repair) {
   TerminalObserver observer;
-  return open_build_library().verify(store, repair, observer);
+  if (!repair) return open_build_library().verify(store, false, observer);
+  VerifyResult result;
+  change_store(cache, [&] { result = open_build_library().verify(store, true, observer); });
+  return result;
 }
 
 void print_json(const Store& store, const VerifyResult& result, bool repaired) {
@@ -41,9 +44,10 @@ void print_text(const VerifyResult& result, bool repaired) {
 }  // namespace
 
 void verify_command(const Arguments& arguments, Phases& /*phases*/) {
-  const Store store = open_cache(arguments).writable();
+  const Cache cache = open_cache(arguments);
+  const Store store = writable_store(cache);
   if (!store.exists()) print_warning(fmt::format("there is no store in {}", quote(store.folder())));
-  const VerifyResult result = verify(store, arguments.repair);
+  const VerifyResult result = verify(cache, store, arguments.repair);
   if (arguments.json) {
     print_json(store, result, arguments.repair);
   } else {
