@@ -1,15 +1,21 @@
 """What the tests of the command line share."""
 
 import os
+import re
+import shutil
 import subprocess
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
-from support.cli import BINARY
+from support.cli import BINARY, BUILD
 from support.graphs import Model
+from support.oracle import Oracle, assert_matches
 
 CPU = ("--target", "cpu")
+GPU = ("--target", "cuda:sm_80")
 BATCH = ("--dim", "batch=1..8")
 
 
@@ -42,6 +48,65 @@ def stored_files(preheat, *areas):
     return sorted(path for area in areas for path in (preheat.store / "v1" / area).rglob("*") if path.is_file())
 
 
+def listed(preheat, *filters, env=None):
+    return short_names(preheat.json("ls", *filters, env=env)["variants"])
+
+
+def short_names(variants):
+    """Such as ["dense cpu", "dense cuda"], sorted."""
+    return sorted(f"{Path(variant['model']).stem} {variant['target'].split(':')[0]}" for variant in variants)
+
+
+def digest_of(preheat, reference, device="cpu"):
+    (variant,) = preheat.json("ls", reference, "--target", device)["variants"]
+    return variant["digest"]
+
+
+def path_of(preheat, area, digest):
+    return preheat.store / "v1" / area / digest[:2] / digest
+
+
+def set_last_use(preheat, reference, days_ago):
+    """The access time says the opposite, since it must not count."""
+    for variant in preheat.json("ls", reference)["variants"]:
+        offset = days_ago * 86400
+        os.utime(path_of(preheat, "variants", variant["digest"]), (time.time() + offset, time.time() - offset))
+
+
+def assert_runs_as(preheat, reference, model, *options, target="cpu", env=None):
+    """A stored program gives what ONNX Runtime does for that model."""
+    outputs = preheat.run(reference, rows(3), "--require-hit", "--target", target, *options, env=env)
+    assert_matches(outputs, Oracle(preheat.folder / model)(rows(3)))
+
+
+def snapshot(folder, without=()):
+    """The name, mode and bytes of everything in a folder."""
+    return {
+        str(path.relative_to(folder)): (path.stat().st_mode, path.read_bytes() if path.is_file() else None)
+        for path in folder.rglob("*")
+        if not set(without) & set(path.relative_to(folder).parts)
+    }
+
+
+def help_flags(preheat, command):
+    return set(re.findall(r"^  (?:-\w,)?(--[\w-]+)", preheat.call(command, "--help").stdout, re.MULTILINE))
+
+
+def copy_programs(folder, *others):
+    """Installs the command there, with any other files of the build."""
+    for name in ("bin/preheat", "lib/libpreheat_build.so", *others):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(BUILD / name, folder / name)
+    return folder / "bin/preheat"
+
+
+def compile_shim(name, library, *flags):
+    library.parent.mkdir(parents=True, exist_ok=True)
+    source = Path(__file__).parent / "shims" / f"{name}.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Werror", source, "-o", library, *flags, "-ldl"], check=True)
+    return str(library)
+
+
 def flip_byte(path, position):
     """In place, with the size and the modification time kept."""
     before = path.stat()
@@ -57,6 +122,25 @@ def start(preheat, *arguments, env=None, **options):
     return subprocess.Popen([BINARY, *words], env=variables, stdout=subprocess.PIPE, text=True, **options)
 
 
+@contextmanager
+def running(preheat, *arguments):
+    """The /proc folder of a `run` that has loaded its code, and goes on until the block ends."""
+    with start(preheat, "run", *arguments, *CPU, "--random-inputs", "--repeat", 1_000_000, cwd=preheat.folder) as child:
+        try:
+            folder = Path(f"/proc/{child.pid}")
+            wait_until(lambda: "memfd:" in (folder / "maps").read_text(), child)
+            yield folder
+            assert child.poll() is None, "the run has ended"
+        finally:
+            child.kill()
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, "the process ended too soon"
+        time.sleep(0.005)
+
+
 class GatedCompiler:
     """A C compiler that holds each kernel back until the test opens the gate."""
 
@@ -65,7 +149,7 @@ class GatedCompiler:
         script.write_text(
             f"""#!/bin/sh
 case " $* " in *" -c "*)
-  touch '{self.reached}'
+  echo >> '{self.reached}'
   for try in $(seq 3000); do [ -e '{self.gate}' ] && break; sleep 0.02; done
 esac
 exec cc "$@"
@@ -77,9 +161,10 @@ exec cc "$@"
         self.env = {"CC": str(script), "TMPDIR": str(self.temporary)}
 
     def wait(self, process):
-        while not self.reached.exists():
-            assert process.poll() is None, "the build ended without compiling"
-            time.sleep(0.01)
+        wait_until(self.reached.exists, process)
+
+    def kernels_compiled(self):
+        return self.reached.read_text().count("\n")
 
     def open(self):
         self.gate.touch()

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from cli_helpers import BATCH, CPU, GatedCompiler, build, flip_byte, rows, save_dense, start, stored_files
+from cli_helpers import BATCH, CPU, build, flip_byte, rows, save_dense, start, stored_files
 
 from support.oracle import Oracle, assert_matches
 
@@ -19,25 +19,35 @@ def model(tmp_path):
     return save_dense(tmp_path / "model.onnx")
 
 
-@pytest.fixture
-def compiler(tmp_path):
-    gated = GatedCompiler(tmp_path)
-    yield gated
-    gated.open()
-
-
 def start_build(preheat, model, compiler, **options):
     process = start(preheat, "build", model, *CPU, *BATCH, "--tag", "dense", "--json", env=compiler.env, **options)
     compiler.wait(process)
     return process
 
 
-def test_concurrent_builders_compile_once(preheat, model, compiler):
-    processes = [start_build(preheat, model, compiler) for _ in range(8)]
+def test_32_cold_processes_compile_once(preheat, model, compiler):
+    builders = [start_build(preheat, model, compiler) for _ in range(8)]
+    run = ("run", model, *CPU, *BATCH, "--random-inputs", "--threads", 1, "--json")
+    runners = [start(preheat, *run, env=compiler.env) for _ in range(24)]
     compiler.open()
-    variants = [json.loads(process.communicate()[0])["variants"][0] for process in processes]
-    assert sum(not variant["hit"] for variant in variants) == 1
-    assert len({variant["digest"] for variant in variants}) == 1
+    built = [json.loads(process.communicate()[0])["variants"][0] for process in builders]
+    ran = [json.loads(process.communicate()[0]) for process in runners]
+    assert sum(not variant["hit"] for variant in built) == 1
+    assert compiler.kernels_compiled() == sum(variant["kernels_compiled"] for variant in built) > 0
+    assert len({result["digest"] for result in built + ran}) == 1
+
+
+def test_a_waiter_goes_on_without_a_stopped_builder(preheat, model, compiler):
+    stopped = start_build(preheat, model, compiler)
+    stopped.send_signal(signal.SIGSTOP)
+    try:
+        compiler.open()
+        variant = build(preheat, model, *BATCH, env=compiler.env)
+    finally:
+        stopped.send_signal(signal.SIGCONT)
+    assert not variant["hit"]
+    assert json.loads(stopped.communicate()[0])["variants"][0]["digest"] == variant["digest"]
+    assert preheat.json("verify")["ok"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

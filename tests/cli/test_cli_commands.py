@@ -156,7 +156,5 @@ def test_a_hugging_face_snapshot_loads(preheat, tmp_path):
         assert_matches(preheat.run(snapshot / "model.onnx", rows(2), *flags), expected)
 
 
-def test_help_has_examples_and_version_is_shown(preheat):
-    for command in ((), ("build",), ("run",), ("inspect",), ("ls",)):
-        assert "Examples:\n  preheat " in preheat.call(*command, "--help").stdout
+def test_the_version_is_shown(preheat):
     assert preheat.call("--version").stdout.startswith("preheat 0.")

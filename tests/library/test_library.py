@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 
 from support.cli import BUILD
 from support.graphs import Model
@@ -13,13 +14,19 @@ LIBRARY = BUILD / "lib/libpreheat.so"
 
 def run_example(preheat, *words):
     command = [BUILD / "examples/run_on_ones", *words]
-    return subprocess.run(command, env=preheat.environment(words), capture_output=True, text=True)
+    return subprocess.run(command, env=preheat.environment(words), cwd=preheat.folder, capture_output=True, text=True)
 
 
-def test_the_example_misses_until_the_model_is_built(preheat, target):
+@pytest.fixture
+def model():
+    """On ones, its output sums to 105."""
     model = Model()
     x = model.input("x", [model.dim("batch", 1, 5), 2])
     model.output(model.MatMul(x, np.array([[1, 2, 3], [4, 5, 6]], np.float32)), "y")
+    return model
+
+
+def test_the_example_misses_until_the_model_is_built(preheat, model, target):
     path = model.save(preheat.folder / "model.onnx")
     assert run_example(preheat, str(path), target).returncode == 3
 
@@ -28,6 +35,27 @@ def test_the_example_misses_until_the_model_is_built(preheat, target):
     path.unlink()
     for result in (by_file, run_example(preheat, "example", target)):
         assert result.stdout.startswith(f"y sums to 105 on {target}:"), result.stderr
+
+
+def test_it_loads_packages_and_follows_the_config_file(preheat, model, target):
+    path = model.save(preheat.folder / "model.onnx", external_data="weights.bin")
+    flags = ("--target", target, "--cache", "lower", "-o", "model.heat")
+    preheat.call("build", path, *flags, *model.dim_flags())
+    assert run_example(preheat, "model.onnx", target).returncode == 3
+    config = preheat.folder / "xdg/preheat/config.json"
+    config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text('{"read_only_caches": ["../../lower"]}')
+    for reference in ("model.onnx", "model.heat"):
+        assert run_example(preheat, reference, target).stdout.startswith(f"y sums to 105 on {target}:")
+    assert preheat.json("stats")["hits"] == 1
+
+
+def test_each_error_has_its_kind(preheat):
+    (preheat.folder / "short.heat").write_bytes(b"\x89HEAT\r\n\n")
+    assert run_example(preheat, "short.heat").returncode == 4
+    (preheat.store / "v2").mkdir(parents=True)
+    newer = run_example(preheat, "example")
+    assert newer.returncode == 2 and "format version 2" in newer.stderr
 
 
 def test_it_exports_the_public_api_alone():

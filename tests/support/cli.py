@@ -25,8 +25,9 @@ def dim_flags(**dims):
 
 
 class Preheat:
-    def __init__(self, folder):
+    def __init__(self, folder, binary=BINARY):
         self.folder = Path(folder)
+        self.binary = binary
         self.store = self.folder / "store"
 
     @staticmethod
@@ -42,18 +43,19 @@ class Preheat:
             variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(SIMULATOR), os.getenv("LD_LIBRARY_PATH")]))
         return variables
 
-    def call(self, *arguments, status=0, env=None):
+    def call(self, *arguments, status=0, env=None, **options):
         """Returns the finished process. Its exit status must be `status`, unless that is None."""
         words = [str(argument) for argument in arguments]
+        variables = self.environment(words) | (env or {})
         result = subprocess.run(
-            [BINARY, *words], env=self.environment(words) | (env or {}), capture_output=True, text=True, cwd=self.folder
+            [self.binary, *words], env=variables, capture_output=True, text=True, cwd=self.folder, **options
         )
         if status is not None:
             assert result.returncode == status, f"preheat {' '.join(words)}: exit {result.returncode}\n{result.stderr}"
         return result
 
-    def json(self, *arguments, env=None):
-        return json.loads(self.call(*arguments, "--json", env=env).stdout)
+    def json(self, *arguments, **options):
+        return json.loads(self.call(*arguments, "--json", **options).stdout)
 
     def refusal(self, *arguments):
         """The message of a command that must end with exit status 2."""

@@ -1,0 +1,128 @@
+"""Whatever can change a program changes its key."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from cli_helpers import BATCH, CPU, GPU, assert_runs_as, compile_shim, copy_programs, digest_of, help_flags
+from forge import read_variant
+from safetensors.numpy import save_file
+
+from support.cli import BUILD, ROOT, Preheat
+from support.graphs import Model
+
+BASE = {"--target": "cpu", "--dim": "batch=1..8", "--bind": "to=flat.npy", "--cache": "store"}
+IN_THE_KEY = {
+    "--target": "cuda:sm_80",
+    "--dim": "batch=1..7",
+    "--shape": "x=batch,4",
+    "--bind": "to=column.npy",
+    "--precision": "bf16",
+    "--streams": "2",
+}
+# None stands for a flag without a value.
+NOT_IN_THE_KEY = {
+    "--json": None,
+    "--cache": "elsewhere",
+    "--read-only-cache": "lower",
+    "--max-size": "1G",
+    "--verify": "all",
+    "--config": "config.json",
+    "--shared": None,
+    "--tag": "name",
+    "--output": "model.heat",
+    "--dump-ir": "dump",
+    "--input": "x=x.npy",
+    "--inputs": "x.safetensors",
+    "--random-inputs": None,
+    "--outputs": "y.safetensors",
+    "--threads": "3",
+    "--device": "1",
+    "--repeat": "2",
+    "--no-graph": None,
+}
+BUILD_NOTHING = {"--help", "--require-hit"}
+
+
+def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_path):
+    network = Model()
+    network.output(network.Reshape(network.Relu(network.input("x", ["batch", 4])), "to"), "y")
+    network.input("to", [2], np.int64)
+    network.save(tmp_path / "model.onnx")
+    x = np.ones((2, 4), np.float32)
+    for name, array in (("flat", np.array([1, -1])), ("column", np.array([-1, 1])), ("x", x)):
+        np.save(tmp_path / f"{name}.npy", array)
+    save_file({"x": x}, tmp_path / "x.safetensors")
+    (tmp_path / "config.json").write_text('{"verify": "code"}')
+
+    def build_afresh(command, change):
+        """With no kernel cache either, so that the whole compiler runs."""
+        flags = BASE | change
+        if command == "run" and not {"--input", "--inputs"} & set(flags):
+            flags["--random-inputs"] = None
+        preheat.call(command, "model.onnx", *(word for pair in flags.items() for word in pair if word))
+        (variant,) = preheat.json("ls", "--cache", flags["--cache"])["variants"]
+        shutil.rmtree(tmp_path / flags["--cache"])
+        return variant["key"], variant["digest"]
+
+    base = build_afresh("build", {})
+    for command in ("build", "run"):
+        flags = help_flags(preheat, command) - BUILD_NOTHING
+        assert flags - {*IN_THE_KEY, *NOT_IN_THE_KEY} == set(), "say in this file whether a new flag is in the key"
+        assert flags >= set(IN_THE_KEY)
+        for flag, value in IN_THE_KEY.items():
+            assert build_afresh(command, {flag: value})[0] != base[0], flag
+        others = {flag: value for flag, value in NOT_IN_THE_KEY.items() if flag in flags}
+        sources = {flag: others.pop(flag) for flag in ("--input", "--inputs", "--random-inputs") if flag in others}
+        for change in [{flag: value} for flag, value in sources.items()] + [others]:
+            assert build_afresh(command, change) == base, change
+
+
+def digest_of_sources(root, names, output):
+    files = ";".join(str(root / name) for name in names)
+    script = ROOT / "cmake/compiler_digest.cmake"
+    subprocess.run(["cmake", f"-DROOT={root}", f"-DFILES={files}", f"-DOUT={output}", "-P", script], check=True)
+    return re.search("[0-9a-f]{64}", output.read_text())[0]
+
+
+def test_an_edited_pass_misses_by_model_and_hits_by_tag(stocked, tmp_path):
+    """Takes the digest as the build does, and puts it in a copy of the command instead of compiling one."""
+    listing = subprocess.check_output(["ninja", "-C", BUILD, "-t", "query", "cache/compiler_digest.cc"], text=True)
+    paths = [Path(word) for word in listing.split() if word.startswith(f"{ROOT}/")]
+    names = sorted(
+        str(path.relative_to(ROOT)) for path in paths if path.suffix != ".cmake" and BUILD not in path.parents
+    )
+    sources = [path for path in (ROOT / "compiler").rglob("*") if path.is_file() and path.suffix not in (".txt", ".md")]
+    assert set(sources) - set(paths) == set()
+    for name in names:
+        (tmp_path / "edited" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / "edited" / name)
+    old = read_variant(stocked, digest_of(stocked, "dense")).request.compiler
+    assert digest_of_sources(tmp_path / "edited", names, tmp_path / "digest.cc") == old, "the build is out of date"
+    with next((tmp_path / "edited/compiler/passes").glob("*.cc")).open("a") as source:
+        source.write("\n")
+    new = digest_of_sources(tmp_path / "edited", names, tmp_path / "digest.cc")
+
+    upgraded = Preheat(tmp_path, copy_programs(tmp_path / "upgraded"))
+    for path in (upgraded.binary, tmp_path / "upgraded/lib/libpreheat_build.so"):
+        path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+    message = upgraded.call("run", "dense.onnx", *CPU, "--random-inputs", "--require-hit", status=3).stderr
+    assert f"compiler: built {old[:12]}, wanted {new[:12]}" in message
+    assert_runs_as(upgraded, "dense", "dense.onnx")
+    assert not upgraded.json("build", "dense.onnx", *CPU, *BATCH)["variants"][0]["hit"]
+
+
+def test_another_nvrtc_makes_build_miss_and_not_run(stocked, tmp_path):
+    real = Path(re.search("PREHEAT_NVRTC_LIBRARY:FILEPATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1])
+    compile_shim(
+        "other_nvrtc", tmp_path / "cuda/lib" / real.name, "-Wl,--no-as-needed", real, f"-Wl,-rpath,{real.parent}"
+    )
+    env = {"CUDA_HOME": str(tmp_path / "cuda")}
+    assert_runs_as(stocked, "dense.onnx", "dense.onnx", target="cuda", env=env)
+    (difference,) = stocked.json("explain", "dense.onnx", *GPU, env=env)["build_differences"]
+    assert difference["field"] == "toolchain"
+    (variant,) = stocked.json("build", "dense.onnx", *GPU, *BATCH, env=env)["variants"]
+    assert not variant["hit"] and variant["kernels_reused"] == 0
+    assert stocked.json("stats")["changed_fields"] == {"toolchain": 1}
