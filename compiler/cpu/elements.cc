@@ -1,7 +1,8 @@
-// The skeleton of map and row kernels.
+// The skeletons of map, row and line kernels.
 #include "cpu/skeletons.h"
 #include "cpu/vector_printer.h"
 #include "kernel/body_printer.h"
+#include "kernel/line_printer.h"
 
 namespace preheat {
 namespace {
@@ -15,7 +16,27 @@ int64_t run_length(const Kernel& kernel, int lanes) {
   return std::max<int64_t>(kTaskWork / work / lanes, 1) * lanes;
 }
 
+// Opens the function and a loop over its tasks' units, each a point of `loops`. Returns the number of tasks.
+Expr open_units(SourceWriter& out, const Kernel& kernel, std::span<const Loop> loops, const Expr& unit_work) {
+  const Expr units = iterations(loops);
+  const Expr task_units = floor_div(kTaskWork, unit_work + 1) + 1;
+  open_function(out, kernel);
+  out.line("const idx task_units = {};", index_text(task_units));
+  out.line("const idx last_unit = index_min(end * task_units, {});", index_text(units));
+  out.open("for (idx unit = begin * task_units; unit < last_unit; ++unit)");
+  print_loop_variables(out, loops, "unit");
+  return ceil_div(units, task_units);
+}
+
 }  // namespace
+
+KernelCode print_lines(SourceWriter& out, const Kernel& kernel) {
+  const Expr tasks = open_units(out, kernel, kernel.parallel, work_per_point(kernel));
+  print_line(out, kernel, 1);
+  out.close();
+  out.close();
+  return {.grid = {tasks}};
+}
 
 KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit unit) {
   const bool lanes_in_sweeps = kernel.parallel.empty() || is_contiguous_in_sweeps(kernel);
@@ -28,14 +49,7 @@ KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit un
     unit_work *= min(loops.back().extent, run);
     loops.back() = {kRunVar, ceil_div(loops.back().extent, run)};
   }
-  const Expr units = iterations(loops);
-  const Expr task_units = floor_div(kTaskWork, unit_work + 1) + 1;
-
-  open_function(out, kernel);
-  out.line("const idx task_units = {};", index_text(task_units));
-  out.line("const idx last_unit = index_min(end * task_units, {});", index_text(units));
-  out.open("for (idx unit = begin * task_units; unit < last_unit; ++unit)");
-  print_loop_variables(out, loops, "unit");
+  const Expr tasks = open_units(out, kernel, loops, unit_work);
   VectorPrinter body(out, kernel, unit.lanes);
   if (lanes_in_sweeps) {
     for (const Sweep& sweep : kernel.sweeps) body.print_sweep_in_lanes(sweep);
@@ -48,7 +62,7 @@ KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit un
   }
   out.close();
   out.close();
-  return {.grid = {ceil_div(units, task_units)}};
+  return {.grid = {tasks}};
 }
 
 }  // namespace preheat

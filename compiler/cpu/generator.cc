@@ -42,8 +42,9 @@ KernelCode generate_cpu(Kernel& kernel, CpuLevel level, Precision precision) {
   out.line("#define LANES {}", unit.lanes);
   out.include(scalar_prelude());
   for (const std::string_view prelude : kPreludes) out.include(prelude);
-  KernelCode code =
-      kernel.contraction ? print_product(out, kernel, unit, precision) : print_elements(out, kernel, unit);
+  KernelCode code = kernel.contraction ? print_product(out, kernel, unit, precision)
+                    : kernel.line      ? print_lines(out, kernel)
+                                       : print_elements(out, kernel, unit);
   code.source = out.take();
   code.implementation = family_of(kernel);
   return code;

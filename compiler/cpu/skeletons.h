@@ -11,6 +11,7 @@ struct VectorUnit {
 
 // Each continues a source that has the preludes, and returns all but the text.
 KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit unit);
+KernelCode print_lines(SourceWriter& out, const Kernel& kernel);
 KernelCode print_product(SourceWriter& out, Kernel& kernel, VectorUnit unit, Precision precision);
 
 // Opens the kernel's function, and names its parameters and dims.

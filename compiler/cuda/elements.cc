@@ -1,8 +1,9 @@
-// The skeleton of map and row kernels: each parallel point has one thread, one warp or one block.
+// The skeleton of map, row and line kernels: each parallel point has one thread, one warp or one block.
 #include <algorithm>
 
 #include "cuda/skeletons.h"
 #include "kernel/body_printer.h"
+#include "kernel/line_printer.h"
 
 namespace preheat {
 namespace {
@@ -16,6 +17,11 @@ constexpr int kBlock = 256;
 constexpr int kLargestBlock = 1024;
 
 int threads_per_point(const Kernel& kernel) {
+  if (const auto& line = kernel.line) {
+    const bool few_long_lines =
+        bounds(line->along.extent).high >= kBlock && bounds(iterations(kernel.parallel)).high < 4096;
+    return few_long_lines ? kBlock : 1;
+  }
   int64_t longest = 1;
   for (const Sweep& sweep : kernel.sweeps) longest = std::max(longest, bounds(iterations(sweep.loops)).high);
   // A few long rows would leave the GPU idle, however they lie.
@@ -58,12 +64,13 @@ KernelCode print_thread_elements(SourceWriter& out, const Kernel& kernel) {
   const int block_points = block_threads / threads;
   const Expr points = iterations(kernel.parallel);
 
-  if (threads > 1) out.include(kReduce);
+  if (threads > 1 && !kernel.line) out.include(kReduce);
   open_global_function(out, kernel, block_threads);
   out.line("const idx point = (idx)blockIdx.x * {} + (idx)threadIdx.x / {};", block_points, threads);
   out.line("if (point >= {}) return;", index_text(points));
   if (threads > 1) out.line("const idx member = threadIdx.x % {};", threads);
   print_loop_variables(out, kernel.parallel, "point");
+  if (kernel.line) print_line(out, kernel, threads);
   for (const Sweep& sweep : kernel.sweeps) print_sweep(out, kernel, sweep, threads);
   out.close();
   return {.implementation = std::string(family_of(kernel)),

@@ -286,6 +286,48 @@ NodeId Builder::reduce(Op combine, NodeId x, std::vector<int> axes, bool keep_ax
   return keep_axes ? reshape(id, std::move(kept)) : id;
 }
 
+NodeId Builder::bitcast(NodeId x, DType to) {
+  const DType from = dtype(x);
+  if (from == to) return x;
+  if (size_of(from) != size_of(to)) {
+    fail(ErrorKind::invalid, "the bits of {} cannot be read as {}, which has another width", name_of(from),
+         name_of(to));
+  }
+  if (from == DType::boolean || to == DType::boolean) return cast(x, to);
+  return add({.op = Op::bitcast, .dtype = to, .shape = shape(x), .operands = {x}});
+}
+
+NodeId Builder::scan(Op combine, NodeId x, int axis) {
+  const DType result = common_dtype(graph_, Op::scan, {&x, 1});
+  return add({.op = Op::scan, .dtype = result, .shape = shape(x), .operands = {x}, .axes = {axis}, .combine = combine});
+}
+
+NodeId Builder::sort(Op first, NodeId x, int axis, const Expr& count) {
+  require_at_most(count, graph_[x].shape[axis], "the number of elements taken from a sorted axis");
+  const NodeId order = add({.op = Op::sort,
+                            .dtype = DType::i64,
+                            .shape = shape(x),
+                            .operands = {x},
+                            .index = {count},
+                            .axes = {axis},
+                            .combine = first});
+  return slice(order, axis, 0, count);
+}
+
+NodeId Builder::scatter(Op combine, NodeId data, NodeId positions, NodeId updates, int axis) {
+  const DType result = common_dtype(graph_, combine == Op::select ? Op::scatter : combine, std::vector{data, updates});
+  Shape lines = shape(data);
+  lines[axis] = graph_[updates].shape[axis];
+  if (lines[axis] == 0) return data;
+  std::vector<NodeId> operands = {data, broadcast(cast(positions, DType::i64), lines), broadcast(updates, lines)};
+  return add({.op = Op::scatter,
+              .dtype = result,
+              .shape = shape(data),
+              .operands = std::move(operands),
+              .axes = {axis},
+              .combine = combine});
+}
+
 NodeId Builder::matmul(NodeId a, NodeId b) {
   const DType result_dtype = common_dtype(graph_, Op::matmul, std::vector{a, b});
   const Shape left = shape(a);

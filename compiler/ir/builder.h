@@ -44,9 +44,10 @@ class Builder {
   // i64 elements; `value` is over axis_vars(shape) and the dims.
   NodeId iota(Shape shape, Expr value);
 
-  // Scalar primitives other than cast. Operands broadcast as in NumPy.
+  // Scalar primitives other than the casts. Operands broadcast as in NumPy.
   NodeId scalar(Op op, std::vector<NodeId> operands);
   NodeId cast(NodeId x, DType dtype);
+  NodeId bitcast(NodeId x, DType dtype);
 
   // `index` and `guards` are over axis_vars(shape).
   NodeId view(NodeId x, Shape shape, std::vector<Expr> index, std::vector<Expr> guards = {}, Scalar fill = {});
@@ -67,6 +68,10 @@ class Builder {
   // for every axis of `data`; those of `axes` are ignored.
   NodeId gather(NodeId data, std::vector<int> axes, std::vector<NodeId> positions, std::vector<Expr> index);
   NodeId reduce(Op combine, NodeId x, std::vector<int> axes, bool keep_axes = false);
+  NodeId scan(Op combine, NodeId x, int axis);
+  // The positions along `axis` of its first `count` elements in order, `first` being Op::min or Op::max.
+  NodeId sort(Op first, NodeId x, int axis, const Expr& count);
+  NodeId scatter(Op combine, NodeId data, NodeId positions, NodeId updates, int axis);
   // Both of rank 2 or more; batch axes broadcast.
   NodeId matmul(NodeId a, NodeId b);
   NodeId conv(NodeId x, NodeId filters, const Shape& positions, std::vector<Window> windows, int64_t groups);

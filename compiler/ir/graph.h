@@ -29,18 +29,22 @@ struct Node {
   // gather: the data, then one integer tensor of the node's shape for each of `axes`.
   // matmul: [batch..., M, K] and [batch..., K, N], with equal batch axes.
   // conv:   [N, C, space...] and [O, C/groups, taps...].
+  // scatter: the data, then i64 positions and the updates, which share a shape that differs from its only along the
+  // axis.
   std::vector<NodeId> operands;
 
   // view, gather: where each axis of the source is read. iota: one expression, the element's value.
+  // sort: one expression, how many positions of each line are wanted; the rest are 0.
   std::vector<Expr> index;
   // view: the source is read where every guard is >= 0; elsewhere the element is `value`.
   std::vector<Expr> guards;
   Scalar value;  // also a splat's
-  // reduce: the axes that it removes, rising. concat: the one axis.
+  // reduce: the axes that it removes, rising. concat, scan, sort, scatter: the one axis.
   // gather: the source axes whose position comes from an operand, not from `index`. A negative position counts from
   //         the end, and one that is still outside the axis is clamped to it.
   std::vector<int> axes;
-  Op combine = Op::add;               // reduce: add, mul, min or max
+  // reduce, scan: add, mul, min or max. scatter: those, or select to replace. sort: min or max, whichever comes first.
+  Op combine = Op::add;
   std::vector<Window> windows;        // conv
   int64_t groups = 1;                 // conv
   std::shared_ptr<const Array> data;  // weight, table

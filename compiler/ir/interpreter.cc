@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "ir/lines.h"
 
 namespace preheat {
 namespace {
@@ -258,6 +259,7 @@ std::vector<Array> evaluate_nodes(const Graph& graph, const std::vector<NodeId>&
 
 Array evaluate_node(const Node& node, std::span<const Array> operands, std::span<const int64_t> dims) {
   if (node.op == Op::input) fail_internal("an input was evaluated without its value");
+  if (is_line_op(node.op)) return evaluate_lines(node, operands, dims);
   return node.data ? *node.data : Evaluation(node, operands, dims).run();
 }
 

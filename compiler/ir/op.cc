@@ -22,7 +22,11 @@ constexpr auto kTraits = std::to_array<OpTraits>({
     {"reduce", 1},
     {"matmul", 2, Accepts::numbers},
     {"conv", 2, Accepts::numbers},
+    {"scan", 1, Accepts::numbers},
+    {"sort", 1},
+    {"scatter", 3},
     {"cast", 1},
+    {"bitcast", 1},
     {"neg", 1, Accepts::numbers},
     {"abs", 1, Accepts::numbers},
     {"exp", 1, Accepts::floats},
@@ -145,6 +149,11 @@ std::optional<Op> op_from_name(std::string_view name) {
 Scalar apply(Op op, DType operand, DType result, std::span<const Scalar> operands) {
   if (op == Op::select) return operands[operands[0].integer() != 0 ? 1 : 2];
   if (op == Op::cast) return narrow(result, convert(operand, result, operands[0]));
+  if (op == Op::bitcast) {
+    char bytes[8];
+    store_scalar(operand, operands[0], bytes);
+    return load_scalar(result, bytes);
+  }
   const Scalar x = operands.front();
   const Scalar y = operands.back();
   if (is_float(operand)) {

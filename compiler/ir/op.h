@@ -22,8 +22,14 @@ enum class Op {
   matmul,
   conv,
 
+  // Line primitives: each line of the result, along one axis, comes from that line of each operand.
+  scan,     // running totals, each element included in its own
+  sort,     // the positions of the elements in order; equal ones keep theirs, and NaN is the greatest
+  scatter,  // the data, with each update in turn applied at its position; one outside the line is dropped
+
   // Scalar primitives: every operand has the result's shape.
-  cast,  // float to integer truncates and saturates, NaN giving 0; integer to integer wraps; to bool is x != 0
+  cast,     // float to integer truncates and saturates, NaN giving 0; integer to integer wraps; to bool is x != 0
+  bitcast,  // between dtypes of one width, bool aside
   neg,
   abs,
   exp,
@@ -67,6 +73,7 @@ const OpTraits& traits_of(Op op);
 std::optional<Op> op_from_name(std::string_view name);
 inline bool is_scalar_op(Op op) { return op >= Op::cast; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
+inline bool is_line_op(Op op) { return op >= Op::scan && op <= Op::scatter; }
 
 // What a scalar primitive means. `operand` is the dtype of the last operand.
 Scalar apply(Op op, DType operand, DType result, std::span<const Scalar> operands);

@@ -26,7 +26,7 @@ std::string attributes(const Node& node, const ExprStyle& style) {
   std::string text = attribute("index", node.index, expr_text) + attribute("guards", node.guards, expr_text) +
                      attribute("axes", node.axes, expr_text);
   if (node.op == Op::splat || !node.guards.empty()) text += " value(" + scalar_text(node.dtype, node.value) + ")";
-  if (node.op == Op::reduce) text += fmt::format(" combine({})", traits_of(node.combine).name);
+  if (node.op == Op::reduce || is_line_op(node.op)) text += fmt::format(" combine({})", traits_of(node.combine).name);
   for (const Window& window : node.windows) {
     text += attribute("window", Shape{window.stride, window.dilation, window.pad}, expr_text);
   }

@@ -34,6 +34,9 @@ class NodeVerifier {
       case Op::reduce: return verify_reduce();
       case Op::matmul: return verify_matmul();
       case Op::conv: return verify_conv();
+      case Op::scan:
+      case Op::sort:
+      case Op::scatter: return verify_lines();
       default: return verify_scalar();
     }
   }
@@ -133,13 +136,26 @@ class NodeVerifier {
             "has operands of the wrong shapes");
   }
 
+  void verify_lines() const {
+    require(node_.axes.size() == 1 && node_.axes[0] >= 0 && node_.axes[0] < node_.rank(), "has no valid axis");
+    require(operand(0).shape == node_.shape, "differs in shape from its source");
+    if (node_.op == Op::sort) return require(node_.dtype == DType::i64 && node_.index.size() == 1, "is ill-formed");
+    require_dtype_of(0);
+    if (node_.op != Op::scatter) return;
+    require_dtype_of(2);
+    Shape lines = node_.shape;
+    lines[node_.axes[0]] = operand(2).shape.at(node_.axes[0]);
+    require(operand(1).dtype == DType::i64 && operand(1).shape == lines && operand(2).shape == lines,
+            "has ill-typed positions or updates");
+  }
+
   void verify_scalar() const {
     const DType dtype = graph_[node_.operands.back()].dtype;
     for (size_t i = 0; i < node_.operands.size(); ++i) {
       require(operand(i).shape == node_.shape, "differs in shape from an operand");
       require(operand(i).dtype == (node_.op == Op::select && i == 0 ? DType::boolean : dtype), "has mixed dtypes");
     }
-    if (node_.op != Op::cast) {
+    if (node_.op != Op::cast && node_.op != Op::bitcast) {
       require(node_.dtype == (traits_of(node_.op).gives_bool ? DType::boolean : dtype), "has the wrong dtype");
     }
   }

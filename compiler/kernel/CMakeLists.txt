@@ -1,5 +1,7 @@
 preheat_component(preheat_kernel
-  SOURCES body_builder.cc body_printer.cc epilogues.cc fusion.cc kernel.cc kernel_text.cc layout.cc loops.cc
-          lower.cc prepare.cc
+  SOURCES body_builder.cc body_printer.cc epilogues.cc fusion.cc kernel.cc kernel_text.cc layout.cc line_printer.cc
+          loops.cc lower.cc prepare.cc
   USES preheat_passes)
-preheat_embed(preheat_kernel scalar_prelude.h)
+foreach(file scalar_prelude.h lines/scan.h lines/scatter.h lines/sort.h)
+  preheat_embed(preheat_kernel ${file})
+endforeach()

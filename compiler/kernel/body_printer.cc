@@ -58,6 +58,14 @@ std::string cast_text(DType from, DType to, const std::string& x) {
                      constant_text(to, low), limit(high), constant_text(to, high), name_of(to));
 }
 
+// A half is held as f32, and goes through the 16 bits that it has in memory.
+std::string bitcast_text(DType from, DType to, const std::string& x) {
+  std::string bits = fmt::format("(u{}){}", 8 * size_of(from), x);
+  if (is_float(from)) bits = fmt::format("{}_{}({})", is_half(from) ? "narrow" : "bits_of", name_of(from), x);
+  if (is_half(to)) return fmt::format("widen_{}({})", name_of(to), bits);
+  return is_float(to) ? fmt::format("{}_from_bits({})", name_of(to), bits) : fmt::format("({}){}", name_of(to), bits);
+}
+
 std::string load_text(const Step& step, std::span<const std::string> args, const ExprStyle& style) {
   std::string text = fmt::format("p{}[{}{}]", step.access.parameter, index_text(step.access.offset, style),
                                  args.empty() ? "" : " + " + args[0]);
@@ -97,6 +105,7 @@ std::string constant_text(DType dtype, Scalar value) {
 
 std::string compute_text(Op op, DType operand, DType result, std::span<const std::string> args) {
   if (op == Op::cast) return cast_text(operand, result, args[0]);
+  if (op == Op::bitcast) return bitcast_text(operand, result, args[0]);
   if (op == Op::select) return fmt::format("{} ? {} : {}", args[0], args[1], args[2]);
   for (const Spelling& spelling : kSpellings) {
     if (spelling.op != op) continue;

@@ -117,7 +117,7 @@ class Fuser {
              complexity(use.index) + complexity(use.guards) <= kMostIndexComplexity && can_compose(node, use.index);
     };
     if (node.op == Op::view) return std::ranges::all_of(uses, has_room);
-    if (uses.size() > 1 || is_contraction(node.op) || !has_room(uses[0])) return false;
+    if (uses.size() > 1 || is_contraction(node.op) || is_line_op(node.op) || !has_room(uses[0])) return false;
 
     const Use& use = uses[0];
     const Growing& kernel = kernels_[use.kernel];
@@ -167,6 +167,9 @@ class Fuser {
       case Op::reduce: return expand_reduce(node, use);
       case Op::matmul:
       case Op::conv:
+      case Op::scan:
+      case Op::sort:
+      case Op::scatter:
         for (const NodeId view : node.operands) {
           must_store_[graph_[view].guards.empty() && !is_output_[view] ? graph_[view].operands[0] : view] = true;
         }

@@ -32,7 +32,7 @@ struct Placement {
 using Placements = std::vector<Placement>;
 
 // Adds the copies that fusion may need, as views that vanish unless they are stored: one for each operand of a
-// contraction, and one for each output that has no kernel of its own.
+// contraction or a line primitive, and one for each output that has no kernel of its own.
 Graph prepare_for_fusion(const Graph& graph);
 
 Placements fuse(const Graph& prepared);

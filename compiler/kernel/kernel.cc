@@ -22,6 +22,11 @@ void visit_exprs(AnyKernel& kernel, Visit visit) {
   for (auto& sweep : kernel.sweeps) {
     for (auto& loop : sweep.loops) visit(loop.extent);
   }
+  if (kernel.line) {
+    for (auto& access : kernel.line->accesses) visit_access(access);
+    visit(kernel.line->along.extent);
+    visit(kernel.line->count);
+  }
   if (kernel.contraction) {
     visit_access(kernel.contraction->lhs);
     visit_access(kernel.contraction->rhs);
@@ -105,6 +110,7 @@ Expr work_per_point(const Kernel& kernel) {
   Expr work;
   for (const Sweep& sweep : kernel.sweeps) work += iterations(sweep.loops) * std::ssize(sweep.steps);
   if (kernel.contraction) work += kernel.contraction->tap.extent * kernel.contraction->depth.extent * 2;
+  if (const auto& line = kernel.line) work += line->along.extent * (line->op == Op::sort ? 32 : 2) + line->count * 4;
   return work;
 }
 
@@ -134,6 +140,12 @@ void pack_rhs(Kernel& kernel, DType dtype, const Shape& shape, std::span<const E
 }
 
 void verify_kernel(const Kernel& kernel) {
+  if (const auto& line = kernel.line) {
+    std::vector<Loop> scope = kernel.parallel;
+    scope.insert(scope.end(), {line->along, {line->along.var + 1, line->count}});
+    for (const Access& access : line->accesses) verify_access(kernel, access, scope);
+    return;
+  }
   std::set<int> visible;
   int stores = 0;
   for (const Sweep& sweep : kernel.sweeps) {

@@ -65,6 +65,17 @@ struct Contraction {
   Access rhs;
 };
 
+// A line primitive: each point of the kernel's parallel loops is one line.
+struct Line {
+  Op op = Op::scan;
+  Op combine = Op::add;
+  Loop along;
+  // sort: how many positions are wanted. scatter: how many updates a line has.
+  Expr count;
+  // The result's, then each operand's, in terms of `along`. Scatter's updates and positions go by the next variable.
+  std::vector<Access> accesses;
+};
+
 struct Parameter {
   NodeId node = 0;
   DType dtype = DType::f32;
@@ -82,6 +93,7 @@ struct Kernel {
   std::vector<Step> steps;
   std::vector<Sweep> sweeps;
   std::optional<Contraction> contraction;  // its epilogue is the one sweep
+  std::optional<Line> line;                // it has no steps
   std::vector<int> origins;
 };
 
@@ -104,7 +116,7 @@ bool can_pack_rhs(const Kernel& kernel);
 // terms of axis_vars(shape); elements past the end of a loop are 0.
 void pack_rhs(Kernel& kernel, DType dtype, const Shape& shape, std::span<const Expr, 4> position);
 
-// "map", "row", "matmul" or "conv".
+// "map", "row", or the name of its contraction or line primitive.
 std::string_view family_of(const Kernel& kernel);
 // The family and the main primitives, as an identifier: "matmul_add_erf".
 std::string describe(const Kernel& kernel);

@@ -41,6 +41,7 @@ std::string line_of(const Step& step) {
 
 std::string_view family_of(const Kernel& kernel) {
   if (kernel.contraction) return traits_of(kernel.contraction->op).name;
+  if (kernel.line) return traits_of(kernel.line->op).name;
   return has_loops_in_sweeps(kernel) ? "row" : "map";
 }
 
@@ -70,6 +71,10 @@ std::string to_text(const Kernel& kernel) {
     text +=
         fmt::format("    product over {}\n      {}\n      {}\n", loops_text(std::vector{product->tap, product->depth}),
                     access_text(product->lhs), access_text(product->rhs));
+  }
+  if (const auto& line = kernel.line) {
+    text += fmt::format("    {} along {}\n", traits_of(line->combine).name, loops_text({&line->along, 1}));
+    for (const Access& access : line->accesses) text += "      " + access_text(access) + "\n";
   }
   for (const Sweep& sweep : kernel.sweeps) {
     if (!sweep.loops.empty()) text += "    sweep " + loops_text(sweep.loops) + "\n";

@@ -110,6 +110,28 @@ void lower_elements(const Node& root, const Placement& placement, BodyBuilder& b
   coalesce_loops(kernel);
 }
 
+void lower_lines(const Graph& graph, const Node& root, const Placement& placement, BodyBuilder& body, Kernel& kernel) {
+  const int axis = root.axes[0];
+  Index index(root.rank());
+  for (const int other : placement.order) {
+    if (other == axis || root.shape[other] == 1) continue;
+    index[other] = kernel.parallel.emplace_back(body.new_loop(root.shape[other])).index();
+  }
+  Line& line = kernel.line.emplace(Line{root.op, root.combine, body.new_loop(root.shape[axis])});
+  if (root.op == Op::sort) line.count = root.index[0];
+  if (root.op == Op::scatter) line.count = graph[root.operands[2]].shape[axis];
+  kernel.origins = root.origins;
+
+  index[axis] = line.along.index();
+  line.accesses.push_back({.offset = element_offset(root.shape, placement.order, index)});
+  line.accesses.push_back(body.operand_access(root.operands[0], index));
+  if (root.op != Op::scatter) return;
+  index[axis] = body.new_loop(line.count).index();
+  for (const NodeId operand : std::span(root.operands).subspan(1)) {
+    line.accesses.push_back(body.operand_access(operand, index));
+  }
+}
+
 }  // namespace
 
 Kernel lower(const Graph& graph, const Placements& placements, NodeId root) {
@@ -117,6 +139,8 @@ Kernel lower(const Graph& graph, const Placements& placements, NodeId root) {
   BodyBuilder body(graph, placements, root, kernel);
   if (const auto contraction = placements[root].contraction) {
     lower_contraction(graph, graph[*contraction], graph[root], body, kernel);
+  } else if (is_line_op(graph[root].op)) {
+    lower_lines(graph, graph[root], placements[root], body, kernel);
   } else {
     lower_elements(graph[root], placements[root], body, kernel);
   }

@@ -36,7 +36,7 @@ Graph prepare_for_fusion(const Graph& graph) {
   Graph result = rewrite_graph(graph, [&](Builder& builder, Node node, NodeId) -> std::optional<NodeId> {
     if (node.op == Op::concat && node.operands.size() > kMostParts)
       return concat_tree(builder, node.operands, node.axes[0]);
-    if (!is_contraction(node.op)) return std::nullopt;
+    if (!is_contraction(node.op) && !is_line_op(node.op)) return std::nullopt;
     for (NodeId& operand : node.operands) {
       if (builder[operand].op == Op::view) continue;
       if (!copies.contains(operand)) copies[operand] = add_copy(builder.graph(), operand);

@@ -36,5 +36,22 @@ HELPER u32 bits_of_f32(f32 value) {
   return view.bits;
 }
 
+typedef union {
+  u64 bits;
+  f64 value;
+} f64_view;
+
+HELPER f64 f64_from_bits(u64 bits) {
+  f64_view view;
+  view.bits = bits;
+  return view.value;
+}
+
+HELPER u64 bits_of_f64(f64 value) {
+  f64_view view;
+  view.value = value;
+  return view.bits;
+}
+
 HELPER f32 widen_f32(f32 x) { return x; }
 HELPER f32 widen_bf16(bf16 x) { return f32_from_bits((u32)x << 16); }

@@ -3,8 +3,9 @@
 namespace preheat::importer {
 
 const Operator* find_operator(std::string_view name) {
-  for (const auto family : {activation_operators, conv_operators, create_operators, index_operators, layout_operators,
-                            math_operators, matmul_operators, norm_operators, reduce_operators, resize_operators}) {
+  for (const auto family :
+       {activation_operators, conv_operators, create_operators, index_operators, layout_operators, math_operators,
+        matmul_operators, norm_operators, reduce_operators, resize_operators, scatter_operators}) {
     for (const Operator& row : family()) {
       if (row.name == name) return &row;
     }

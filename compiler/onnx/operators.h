@@ -32,5 +32,6 @@ std::span<const Operator> matmul_operators();
 std::span<const Operator> norm_operators();
 std::span<const Operator> reduce_operators();
 std::span<const Operator> resize_operators();
+std::span<const Operator> scatter_operators();
 
 }  // namespace preheat::importer

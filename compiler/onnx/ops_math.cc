@@ -150,6 +150,10 @@ Tensor cast_to(Call& call, DType to) {
   return call.input(0).cast(to);
 }
 
+Tensor bit_cast(Call& call) {
+  return call.input(0).sibling(call.builder().bitcast(call.input(0).id(), dtype_of(call.int_attribute("to"))));
+}
+
 constexpr Operator kOperators[] = {
     {"Abs", unary<Op::abs>},
     {"Acos", formula<acos>, Compute::in_f32},
@@ -160,6 +164,7 @@ constexpr Operator kOperators[] = {
     {"Asinh", formula<asinh>, Compute::in_f32},
     {"Atan", formula<atan>, Compute::in_f32},
     {"Atanh", formula<atanh>, Compute::in_f32},
+    {"BitCast", bit_cast},
     {"BitShift", bit_shift},
     {"BitwiseAnd", binary<Op::bit_and>},
     {"BitwiseNot", formula<bitwise_not>},

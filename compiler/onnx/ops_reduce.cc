@@ -1,13 +1,10 @@
-// Reductions, and the operators made of them: softmax, arg-extrema and running totals.
+// Operators along an axis: reductions, softmax, arg-extrema, running totals and TopK.
 #include <cmath>
 
 #include "onnx/operators.h"
 
 namespace preheat::importer {
 namespace {
-
-// A running total costs the square of its axis.
-constexpr int64_t kLongestRunningTotal = 4096;
 
 struct Axes {
   std::vector<int> list;
@@ -96,22 +93,32 @@ Tensor hardmax(Call& call) {
   return equal(iota(call.builder(), merged, Expr::var(axis, merged[axis])), winner).cast(x.dtype()).reshape(x.shape());
 }
 
-// Each element is a reduction over the whole axis, with the elements that come after it masked.
 template <Op combine>
 Tensor running(Call& call) {
-  const Tensor x = call.input(0);
+  Tensor x = call.input(0);
   const int axis = axis_in(call.integer(call.input(1), "axis"), x.rank());
-  if (bounds(x.size(axis)).high > kLongestRunningTotal) {
-    unsupported(fmt::format("an axis that can be longer than {}", kLongestRunningTotal));
+  const Expr size = x.size(axis);
+  const bool reverse = call.flag("reverse");
+  if (reverse) x = x.slice(axis, size - 1, size, -1);
+  x = x.sibling(call.builder().scan(combine, x.id(), axis));
+  if (call.flag("exclusive")) {
+    std::vector<Expr> index = axis_vars(x.shape());
+    index[axis] += -1;
+    x = x.view(x.shape(), index, {index[axis]}, identity_of(combine, x.dtype()));
   }
-  Shape shape = x.shape();
-  shape.push_back(x.size(axis));
-  std::vector<Expr> index = axis_vars(shape);
-  const Expr lead = (index[axis] - index.back()) * (call.flag("reverse") ? -1 : 1);
-  index[axis] = index.back();
-  index.pop_back();
-  const Expr guard = lead - (call.flag("exclusive") ? 1 : 0);
-  return x.view(shape, index, {guard}, identity_of(combine, x.dtype())).reduce(combine, {x.rank()}, false);
+  return reverse ? x.slice(axis, size - 1, size, -1) : x;
+}
+
+Tensor top_k(Call& call) {
+  const Tensor x = call.input_of_rank(0, 1);
+  const int axis = call.axis_attribute(x.rank(), -1);
+  const Expr count = call.opset() < 10 ? call.int_attribute("k") : call.size(call.input(1), "k");
+  call.builder().require_at_most(0, count, "0 and k");
+  call.ignore("sorted");
+  const Tensor positions =
+      x.sibling(call.builder().sort(call.flag("largest", true) ? Op::max : Op::min, x.id(), axis, count));
+  call.set_output(1, positions);
+  return x.sibling(call.builder().gather(x.id(), {axis}, {positions.id()}, axis_vars(positions.shape())));
 }
 
 constexpr Operator kOperators[] = {
@@ -132,6 +139,7 @@ constexpr Operator kOperators[] = {
     {"ReduceSum", [](Call& call) { return reduce(Op::add, call.input(0), read_axes(call, 13)); }, Compute::in_f32},
     {"ReduceSumSquare", sum_of_squares, Compute::in_f32},
     {"Softmax", softmax, Compute::in_f32},
+    {"TopK", top_k},
 };
 
 }  // namespace

@@ -103,6 +103,7 @@ Result simplify_reduce(Builder& builder, const Node& reduce) {
 Result simplify(Builder& builder, const Node& node, NodeId /*old_id*/) {
   const auto is_empty = [](const Shape& shape) { return std::ranges::count(shape, Expr(0)) > 0; };
   if (is_empty(node.shape)) return builder.splat(node.dtype, node.shape, {});
+  if (node.op == Op::scatter && is_empty(builder[node.operands[2]].shape)) return node.operands[0];
   if (node.op != Op::concat &&
       std::ranges::any_of(node.operands, [&](NodeId x) { return is_empty(builder[x].shape); })) {
     return builder.splat(node.dtype, node.shape,
