@@ -47,6 +47,16 @@ Tensor Call::input_of_rank(int i, int least_rank) {
   return x;
 }
 
+Tensor Call::input_of_shape(int i, const Shape& shape, std::string_view role) {
+  const Tensor x = input(i);
+  require(x.rank() == std::ssize(shape), fmt::format("its {} must have {} axes, not {}", role, shape.size(), x.rank()));
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    builder().require_equal(x.size(axis), shape[axis],
+                            fmt::format("axis {} of its {} and the size needed", axis, role));
+  }
+  return x.view(shape, axis_vars(shape));
+}
+
 std::vector<Tensor> Call::inputs() {
   std::vector<Tensor> all = {input(0)};
   for (int i = 1; i < input_count(); ++i) all.push_back(input(i));
@@ -157,10 +167,22 @@ std::vector<int64_t> Call::ints_attribute(std::string_view name, std::optional<s
   return attribute(name, std::move(fallback));
 }
 
-std::vector<double> Call::floats_attribute(std::string_view name) { return attribute<std::vector<double>>(name, {}); }
+std::vector<double> Call::floats_attribute(std::string_view name, std::optional<std::vector<double>> fallback) {
+  return attribute(name, std::move(fallback));
+}
+
+std::vector<std::string> Call::strings_attribute(std::string_view name, std::vector<std::string> fallback) {
+  return attribute<std::vector<std::string>>(name, std::move(fallback));
+}
 
 Array Call::tensor_attribute(std::string_view name) {
   return load_tensor(attribute<StoredTensor>(name, {}), lowering_.read_external);
+}
+
+int64_t Call::positive_attribute(std::string_view name, std::optional<int64_t> fallback) {
+  const int64_t value = int_attribute(name, fallback);
+  require(value > 0, fmt::format("its {} must be positive", name));
+  return value;
 }
 
 void Call::ignore(std::string_view name) {

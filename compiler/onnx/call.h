@@ -33,6 +33,8 @@ class Call {
   bool has_input(int i) const { return i < input_count() && inputs_[i].has_value(); }
   Tensor input(int i);
   Tensor input_of_rank(int i, int least_rank);
+  // Its shape must be `shape`; `role` names it in the message.
+  Tensor input_of_shape(int i, const Shape& shape, std::string_view role);
   std::vector<Tensor> inputs();
 
   // Values that the lowering cannot do without: these throw unless they are known when the model is built. `role`
@@ -54,8 +56,11 @@ class Call {
   // One of `supported`, the first if it is absent.
   std::string choice(std::string_view name, std::initializer_list<std::string_view> supported);
   std::vector<int64_t> ints_attribute(std::string_view name, std::optional<std::vector<int64_t>> fallback = {});
-  std::vector<double> floats_attribute(std::string_view name);
+  std::vector<double> floats_attribute(std::string_view name, std::optional<std::vector<double>> fallback = {});
+  std::vector<std::string> strings_attribute(std::string_view name, std::vector<std::string> fallback);
   Array tensor_attribute(std::string_view name);
+  // An integer attribute that must be at least 1.
+  int64_t positive_attribute(std::string_view name, std::optional<int64_t> fallback = {});
   // For an attribute that cannot change the result.
   void ignore(std::string_view name);
   // A list that was an attribute before `opset`, and has been input `i` since. Nothing if it is absent.

@@ -117,6 +117,8 @@ Attribute read_attribute(const AttributeProto& proto, const Bytes& file) {
     case AttributeProto::STRING: return {name, proto.s()};
     case AttributeProto::INTS: return {name, std::vector<int64_t>(proto.ints().begin(), proto.ints().end())};
     case AttributeProto::FLOATS: return {name, std::vector<double>(proto.floats().begin(), proto.floats().end())};
+    case AttributeProto::STRINGS:
+      return {name, std::vector<std::string>(proto.strings().begin(), proto.strings().end())};
     case AttributeProto::TENSOR: return {name, read_tensor(proto.t(), file)};
     default: return {name};
   }

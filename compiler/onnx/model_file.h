@@ -30,7 +30,8 @@ struct StoredTensor {
 struct Attribute {
   std::string name;
   // monostate: a graph, or another kind that no supported operator takes.
-  std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, StoredTensor>
+  std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+               std::vector<std::string>, StoredTensor>
       value;
 };
 

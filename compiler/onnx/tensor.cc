@@ -16,6 +16,10 @@ Tensor Tensor::view(Shape to, std::vector<Expr> index, std::vector<Expr> guards,
   return sibling(builder_->view(id_, std::move(to), std::move(index), std::move(guards), fill));
 }
 
+Tensor Tensor::gather(int axis, Tensor positions, std::vector<Expr> index) const {
+  return sibling(builder_->gather(id_, {axis}, {positions.id_}, std::move(index)));
+}
+
 Tensor Tensor::reduce(Op combine, std::vector<int> axes, bool keep_axes) const {
   return sibling(builder_->reduce(combine, id_, std::move(axes), keep_axes));
 }
@@ -66,6 +70,12 @@ Tensor along_channels(Tensor vector, Tensor x) {
   const Shape shape = x.shape();
   x.builder().require_equal(vector.size(0), shape[1], "the numbers of channels and of values for them");
   return vector.view(shape, {Expr::var(1, shape[1])});
+}
+
+Tensor concatenate(std::span<const Tensor> parts, int axis) {
+  std::vector<NodeId> ids;
+  for (const Tensor& part : parts) ids.push_back(part.id());
+  return parts[0].sibling(parts[0].builder().concat(std::move(ids), axis));
 }
 
 std::vector<int> axes_between(int first, int end) {

@@ -26,11 +26,16 @@ class Tensor {
   Tensor filled(Scalar value) const { return sibling(builder_->splat(dtype(), shape(), value)); }
 
   Tensor cast(DType to) const { return sibling(builder_->cast(id_, to)); }
+  // f16 and bf16 as f32; any other dtype as it is.
+  Tensor widened() const { return is_half(dtype()) ? cast(DType::f32) : *this; }
   Tensor reshape(Shape to) const { return sibling(builder_->reshape(id_, std::move(to))); }
   Tensor broadcast(Shape to) const { return sibling(builder_->broadcast(id_, std::move(to))); }
   Tensor transpose(const std::vector<int>& order) const { return sibling(builder_->transpose(id_, order)); }
   Tensor slice(int axis, const Expr& start, const Expr& count, int64_t step = 1) const;
   Tensor view(Shape to, std::vector<Expr> index, std::vector<Expr> guards = {}, Scalar fill = {}) const;
+  // As Builder::gather, along one axis. The result has the shape of `positions`.
+  Tensor gather(int axis, Tensor positions, std::vector<Expr> index) const;
+  Tensor matmul(Tensor right) const { return sibling(builder_->matmul(id_, right.id_)); }
   Tensor reduce(Op combine, std::vector<int> axes, bool keep_axes = true) const;
   Tensor mean(const std::vector<int>& axes, bool keep_axes = true) const;
 
@@ -47,6 +52,7 @@ Tensor iota(Builder& builder, const Shape& shape, const Expr& value, DType dtype
 Tensor from_exprs(Builder& builder, const Shape& shape, std::span<const Expr> values, DType dtype = DType::i64);
 // A vector with one value for each channel (axis 1) of `x`, broadcast to x's shape.
 Tensor along_channels(Tensor vector, Tensor x);
+Tensor concatenate(std::span<const Tensor> parts, int axis);
 // The numbers from `first` up to but not including `end`.
 std::vector<int> axes_between(int first, int end);
 
