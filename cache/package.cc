@@ -1,14 +1,32 @@
 #include "cache/package.h"
 
-#include <random>
-
 #include "base/error.h"
 #include "base/hash.h"
+#include "cache/abandoned.h"
 #include "cache/manifest.h"
 #include "serialize/package_file.h"
 
 namespace preheat {
 namespace {
+
+constexpr const char* kDraftPrefix = ".preheat-";
+constexpr const char* kDraftSuffix = ".tmp";
+
+// The folder is the user's, so only what is surely ours goes.
+void remove_abandoned_drafts(FileSystem& files, const std::string& folder) {
+  try {
+    for (const std::string& name : files.list(folder)) {
+      if (!name.starts_with(kDraftPrefix) || !name.ends_with(kDraftSuffix)) continue;
+      const std::string_view digits = std::string_view(name).substr(0, name.rfind('.')).substr(name.find('-') + 1);
+      const std::string path = folder + "/" + name;
+      const FileStatus status = files.status(path).value_or(FileStatus());
+      if (digits.size() != kClaimDigits || !is_hex(digits) || !status.regular || !status.mine) continue;
+      remove_if_abandoned(files, path, path, files.is_on_network(folder));
+    }
+  } catch (const FileError&) {
+    // A folder can be writable without being readable.
+  }
+}
 
 OpenFile open_user_file(FileSystem& files, const std::string& path) {
   try {
@@ -123,23 +141,26 @@ std::string write_package(const std::string& path, std::span<const StoredVariant
   if (const std::optional<FileStatus> status = files.status(real_path); status && !status->regular) {
     fail(ErrorKind::invalid, "{} is not a regular file; name a file for the package", quote(path));
   }
-  const std::string temporary_path =
-      fmt::format("{}/.preheat-{:08x}.tmp", folder_of(real_path), std::random_device()());
+  const std::string folder = folder_of(real_path);
+  remove_abandoned_drafts(files, folder);
   try {
-    const std::unique_ptr<File> file = files.create(temporary_path, FileSystem::Mode::truncate);
-    write_package_file(manifest, std::move(blobs), [&](std::string_view bytes) {
-      if (between_blobs) between_blobs();
-      file->append(bytes);
-    });
-    file->sync();
-    files.rename(temporary_path, real_path);
-    files.sync_folder(folder_of(real_path));
+    const ClaimedFile draft =
+        claim_file(files, folder + "/" + kDraftPrefix, kDraftSuffix,
+                   [&](const std::string& name) { return files.create(name, FileSystem::Mode::truncate); });
+    try {
+      write_package_file(manifest, std::move(blobs), [&](std::string_view bytes) {
+        if (between_blobs) between_blobs();
+        draft.file->append(bytes);
+      });
+      draft.file->sync();
+      files.rename(draft.path, real_path);
+    } catch (...) {
+      files.remove(draft.path);
+      throw;
+    }
+    files.sync_folder(folder);
   } catch (const FileError& error) {
-    files.remove(temporary_path);
     throw FileError("write", path, error.error_number());
-  } catch (...) {
-    files.remove(temporary_path);
-    throw;
   }
   return manifest;
 }

@@ -1,7 +1,6 @@
 #include "cache/transaction.h"
 
 #include <algorithm>
-#include <random>
 
 #include "base/error.h"
 #include "cache/memo.h"
@@ -17,13 +16,10 @@ constexpr int64_t kBackdating = 10 * kNanosecondsPerSecond;
 constexpr uint64_t kSmallestVouchedCopy = 1 << 20;
 
 // Where a lock cannot show that an owner is dead, age does.
-constexpr int64_t kLongestTransaction = 24 * 3600 * kNanosecondsPerSecond;
 constexpr int64_t kLongestCommit = 600 * kNanosecondsPerSecond;
 
 // A transaction's own lock file is "OWNER", its temporary files are "OWNER.N", and this marks its commit.
 constexpr std::string_view kCommitSuffix = ".commit";
-// Some FUSE file systems never show one inode by both ways, and would fail every try.
-constexpr int kMostClaims = 3;
 
 // Up to the root, since whoever made a folder may have died before syncing its parent.
 void add_folders_above(std::set<std::string>& folders, const Store& store, const std::string& path) {
@@ -35,24 +31,6 @@ void add_folders_above(std::set<std::string>& folders, const Store& store, const
 bool is_older(FileSystem& files, const std::string& path, int64_t age) {
   const std::optional<FileStatus> status = files.status(path);
   return !status || status->modified < files.now() - age;
-}
-
-// Returns whether the file is gone.
-bool remove_if_abandoned(FileSystem& files, const std::string& path, const std::string& owner_path, bool on_network) {
-  try {
-    const std::optional<FileStatus> status = files.status(owner_path);
-    std::unique_ptr<File> owner;
-    if (status && status->regular && !is_older(files, owner_path, kLongestTransaction)) {
-      // A network's locks may not reach from one machine to the next.
-      if (on_network) return false;
-      owner = files.create(owner_path, FileSystem::Mode::keep);
-      if (!owner->try_lock()) return false;
-    }
-    remove_tree(files, path);
-    return true;
-  } catch (const FileError&) {
-    return false;  // no way to tell whether its owner lives
-  }
 }
 
 }  // namespace
@@ -74,36 +52,21 @@ bool sweep_transactions(const Store& store) {
 Transaction::Transaction(const Store& store, std::function<void()> while_waiting)
     : store_(store), files_(store.files()), writer_(store), while_waiting_(std::move(while_waiting)) {
   sweep_transactions(store_);
-  claim_name();
-}
-
-void Transaction::claim_name() {
-  std::random_device random;
-  for (int claims = 0; claims < kMostClaims; ++claims) {
-    owner_path_ = fmt::format("{}/tmp/{:08x}{:08x}", store_.root(), random(), random());
-    owner_ = writer_.create(owner_path_, FileSystem::Mode::keep);
-    try {
-      // Another process may sweep the file away before it is locked.
-      if (!owner_->try_lock()) continue;
-      const std::optional<FileStatus> named = files_.status(owner_path_);
-      if (named && named->inode == owner_->status().inode) return;
-    } catch (const FileError&) {
-      return;  // where nobody can lock, only age gets a file swept
-    }
-  }
+  owner_ = claim_file(files_, store_.root() + "/tmp/", "",
+                      [&](const std::string& path) { return writer_.create(path, FileSystem::Mode::keep); });
 }
 
 Transaction::~Transaction() {
   try {
-    if (lock_) files_.remove(owner_path_ + std::string(kCommitSuffix));
-    for (int i = 0; i < temporary_count_; ++i) files_.remove(fmt::format("{}.{}", owner_path_, i));
-    files_.remove(owner_path_);
+    if (lock_) files_.remove(owner_.path + std::string(kCommitSuffix));
+    for (int i = 0; i < temporary_count_; ++i) files_.remove(fmt::format("{}.{}", owner_.path, i));
+    files_.remove(owner_.path);
   } catch (const FileError&) {
     // The next transaction sweeps.
   }
 }
 
-std::string Transaction::next_temporary_path() { return fmt::format("{}.{}", owner_path_, temporary_count_++); }
+std::string Transaction::next_temporary_path() { return fmt::format("{}.{}", owner_.path, temporary_count_++); }
 
 // Keeping the old file lets running processes go on sharing its pages with new ones.
 bool Transaction::keep_existing(const pb::Blob& blob) {
@@ -207,7 +170,7 @@ void Transaction::vouch_for(const Pending& blob) const {
 void Transaction::lock() {
   if (lock_) return;
   lock_.emplace(store_, kChangesLock, while_waiting_);
-  writer_.create(owner_path_ + std::string(kCommitSuffix), FileSystem::Mode::keep);
+  writer_.create(owner_.path + std::string(kCommitSuffix), FileSystem::Mode::keep);
   write_usage(store_, read_usage(store_));
 }
 

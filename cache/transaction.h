@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/hash.h"
+#include "cache/abandoned.h"
 #include "cache/lock.h"
 #include "cache/store_writer.h"
 
@@ -62,7 +63,6 @@ class Transaction {
     uint64_t size = 0;
   };
 
-  void claim_name();
   std::string next_temporary_path();
   OpenPack& open_pack();
   bool keep_existing(const pb::Blob& blob);
@@ -75,8 +75,7 @@ class Transaction {
   StoreWriter writer_;
   std::function<void()> while_waiting_;
   std::optional<StoreLock> lock_;
-  std::string owner_path_;  // locked while this lives; the temporary files' paths start with it
-  std::unique_ptr<File> owner_;
+  ClaimedFile owner_;  // the temporary files' paths start with its own
   int temporary_count_ = 0;
   std::unique_ptr<OpenPack> pack_;
   std::vector<Pending> pending_;

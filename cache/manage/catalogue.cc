@@ -20,7 +20,7 @@ void read_noting_trouble(Catalogue& catalogue, const std::string& path, const st
 void add_variant(Catalogue& catalogue, const Store& store, const std::string& digest) {
   std::optional<StoredVariant> stored = store.read_variant(digest);
   const std::optional<FileStatus> status = store.files().status(store.path_of(Area::variants, digest));
-  if (!stored || !status) return;
+  if (!stored || !status) return catalogue.vanished.push_back(store.path_of(Area::variants, digest));
   ListedVariant& listed = catalogue.variants[digest] = {.stored = std::move(*stored), .last_used = status->modified};
   const std::string& model = listed.stored.variant.request().model();
   const std::string& key = listed.stored.variant.key();
@@ -48,12 +48,16 @@ Catalogue read_catalogue(const Store& store) {
   Catalogue catalogue;
   for (const std::string& name : store.list_tags()) {
     read_noting_trouble(catalogue, store.tag_path(name), [&] {
-      if (const std::optional<pb::Tag> tag = store.read_tag(name)) catalogue.tags[name] = current_manifest(*tag);
+      const std::optional<pb::Tag> tag = store.read_tag(name);
+      if (!tag) return catalogue.vanished.push_back(store.tag_path(name));
+      catalogue.tags[name] = current_manifest(*tag);
     });
   }
   for (const std::string& digest : store.list_digests(Area::manifests)) {
     read_noting_trouble(catalogue, store.path_of(Area::manifests, digest), [&] {
-      if (std::optional<pb::Manifest> manifest = store.read_manifest(digest)) catalogue.manifests[digest] = *manifest;
+      const std::optional<pb::Manifest> manifest = store.read_manifest(digest);
+      if (!manifest) return catalogue.vanished.push_back(store.path_of(Area::manifests, digest));
+      catalogue.manifests[digest] = *manifest;
     });
   }
   for (const std::string& digest : store.list_digests(Area::variants)) {

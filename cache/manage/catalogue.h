@@ -30,6 +30,7 @@ struct Catalogue {
   std::vector<Damage> damage;
   // Files that could not be read, or are a later Preheat's. What they name is unknown, so nothing may be removed.
   std::vector<Error> unreadable;
+  std::vector<std::string> vanished;  // listed, and then not found
 
   // Those of the tag that the store has.
   std::vector<std::string> variants_of(const std::string& tag) const;

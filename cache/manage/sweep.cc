@@ -58,6 +58,12 @@ Catalogue Sweep::lock_and_read(const std::function<void()>& while_waiting) {
     const Error& first = catalogue.unreadable[0];
     fail(first.kind(), "{}; nothing was removed, since that file may need any blob", first.what());
   }
+  // A network's client may go on denying a file that another machine has made. Elsewhere it is a link to nothing.
+  if (!dry_run_ && !catalogue.vanished.empty() && store_.files().is_on_network(store_.root())) {
+    fail(ErrorKind::failed,
+         "{} is listed but cannot be opened, so nothing was removed; try again, or delete it if it is a broken link",
+         quote(catalogue.vanished[0]));
+  }
   return catalogue;
 }
 

@@ -115,7 +115,7 @@ TEST_P(Errno, OnADiskThatFillsGivesTheResultOrLeavesNoTemporaryFile) {
     const Outcome outcome = run_with({}, machine, GetParam().run);
     machine.files.capacity.reset();
     for (const auto& [path, data] : machine.files.contents()) {
-      EXPECT_FALSE(path.find("tmp") != std::string::npos || path.ends_with(".new")) << path << " with room " << room;
+      EXPECT_FALSE(is_temporary(path)) << path << " with room " << room;
     }
     if (!outcome.error) return trial.check_done(machine);
     check_message({ENOSPC}, *outcome.error);
@@ -178,6 +178,39 @@ TEST_P(LoadErrno, GivesTheProgramOrAClearErrorAndCountsNoMoreThanItself) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, LoadErrno, testing::Values("live", model_path(1)));
+
+TEST(StoreErrno, GcOnANetworkTakesNoListedFileForAbsent) {
+  Machine start(2);
+  start.files.network_folder = kStoreFolder;
+  start.build({{0}}, {.tag = "live"});
+  start.build({{1}}, {.pin = true});
+  const View before = view_of(start);
+  for (const char* area : {"/tags", "/manifests", "/variants"}) {
+    for (const auto& file : start.files.contents(start.store().root() + area)) {
+      Machine machine(start);
+      machine.files.before_call = [&](const MemoryFileSystem::Call& call) {
+        return call.action == "open" && call.path == file.first ? kSeemsAbsent : 0;
+      };
+      EXPECT_THROW(collect_garbage(machine.store(), {.max_size = 0, .size_spares_tags = true}), Error) << file.first;
+      machine.files.before_call = nullptr;
+      EXPECT_EQ(view_of(machine), before);
+    }
+  }
+}
+
+TEST(StoreErrno, APublishEndsThoughItNeverFindsItsOwnLockFile) {
+  Machine machine(1);
+  int looks = 0;
+  machine.files.before_call = [&](const MemoryFileSystem::Call& call) {
+    if (call.action != "status" || !is_temporary(call.path)) return 0;
+    if (++looks > kMostCalls) throw std::logic_error("it does not end");
+    // By its path, that is: the look through the open file comes only after that one has succeeded.
+    return call.path.find('.') == std::string::npos ? kSeemsAbsent : 0;
+  };
+  machine.publish({0});
+  EXPECT_EQ(machine.load(model_path(0), {}), Sample{0});
+  EXPECT_TRUE(machine.files.list(machine.store().root() + "/tmp").empty());
+}
 
 TEST(StoreErrno, NeverUncoversTheTagOfALowerStore) {
   Machine start(2);

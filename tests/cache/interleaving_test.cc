@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
+#include "cache/package.h"
 #include "cache/tags.h"
 #include "manage/gc.h"
 #include "operations.h"
@@ -73,7 +74,7 @@ class Interleaving : public testing::TestWithParam<bool> {
       const Meeting meeting = meet(machine, host, guest, call);
       SCOPED_TRACE(fmt::format("before call {}, {}", call, meeting.call));
       check(machine, meeting);
-      if (meeting.call.empty()) return RecordProperty("meetings", call);
+      if (meeting.call.empty()) return RecordProperty("meetings", meetings += call);
     }
   }
 
@@ -85,6 +86,7 @@ class Interleaving : public testing::TestWithParam<bool> {
   }
 
   Machine start{3};
+  int meetings = 0;
 };
 
 #define EXPECT_NO_ERROR(error) EXPECT_FALSE(error) << (error)->what()
@@ -172,6 +174,24 @@ TEST_P(Interleaving, TwoMovesOfOneTagLeaveOneWholeValue) {
     // With no lock, one of two moves at once may be missing from the history.
     EXPECT_GE(require_tag(machine.store(), "live").history_size(), GetParam() ? 3 : 2);
     EXPECT_TRUE(machine.damaged_paths().empty());
+  });
+}
+
+TEST_P(Interleaving, TwoWritersOfOnePackageSweepNeitherEachOtherNorTheUsersFiles) {
+  start.build({{0}});
+  start.build({{1}});
+  write_file(start.files, "/models/.preheat-notes.tmp", "the user's");
+  const auto save = [](int model) {
+    return [model](Machine& machine) {
+      write_package("/models/release.heat", machine.select(model_path(model)), {}, machine.files);
+    };
+  };
+  const size_t files_before = start.files.list("/models").size();
+  at_each_call(save(0), save(1), [&](Machine& machine, const Meeting& meeting) {
+    EXPECT_NO_ERROR(meeting.host_error);
+    EXPECT_NO_ERROR(meeting.guest_error);
+    EXPECT_FALSE(machine.load("/models/release.heat", {}).on_gpu);
+    EXPECT_EQ(machine.files.list("/models").size(), files_before + 1);
   });
 }
 

@@ -50,6 +50,10 @@ Sample sample_of(const StoredVariant& stored) {
   return {std::stoi(stored.variant.toolchain()), stored.variant.request().target().starts_with("cuda")};
 }
 
+bool is_temporary(const std::string& path) {
+  return path.find("/tmp/") != std::string::npos || path.ends_with(".tmp") || path.ends_with(".new");
+}
+
 int stress_factor() { return std::stoi(read_variable("PREHEAT_STRESS").value_or("1")); }
 
 Machine::Machine(int models) {
@@ -139,7 +143,7 @@ std::string Machine::fingerprint() const {
   for (const auto& [path, data] : files.contents()) {
     if (path.ends_with("/usage")) {
       text += std::to_string(data.size());
-    } else if (path.find("/tmp/") != std::string::npos || path.ends_with(".tmp")) {
+    } else if (is_temporary(path)) {
       text += path.find('.') == std::string::npos ? "owner" : path.substr(path.rfind('.'));
     } else {
       text.append(path).append(data);

@@ -62,6 +62,8 @@ class Machine {
 std::string describe(const Sample& sample);
 Sample sample_of(const StoredVariant& stored);
 
+bool is_temporary(const std::string& path);
+
 // How many times longer than usual the seeded tests go on: PREHEAT_STRESS, or 1.
 int stress_factor();
 

@@ -220,8 +220,8 @@ void Trial::check_recovers(const Machine& machine) {
   {
     const Transaction next_write(copy.store());
   }
-  for (const auto& [path, data] : copy.files.contents(kStoreFolder)) {
-    if (path.find("/tmp/") != std::string::npos || path.ends_with(".new")) throw std::logic_error(path + " is left");
+  for (const auto& [path, data] : copy.files.contents()) {
+    if (is_temporary(path)) throw std::logic_error(path + " is left");
   }
 }
 
