@@ -12,6 +12,9 @@
 namespace preheat {
 namespace {
 
+// What is wrong, if anything.
+using Problem = std::optional<std::string>;
+
 class Checker {
  public:
   Checker(const Store& store, const CheckHooks& hooks) : store_(store), hooks_(hooks) {}
@@ -28,8 +31,7 @@ class Checker {
     return known->second;
   }
 
-  // What is wrong with it, if anything.
-  std::optional<std::string> check_variant(const StoredVariant& stored) {
+  Problem check_variant(const StoredVariant& stored) {
     for (const pb::Blob& blob : blobs_named_by(stored.variant)) {
       const std::optional<pb::Blob>& found = hash_blob(blob.sha256());
       if (!found || found->sha256() != blob.sha256() || found->xxh3() != blob.xxh3() || found->size() != blob.size()) {
@@ -55,9 +57,16 @@ class Checker {
   std::map<std::string, std::optional<pb::Blob>> blobs_;
 };
 
-// A collection may be running, and it removes a file before those that the file names.
-void add_if_still_there(CheckReport& report, const Store& store, const std::string& path, std::string message) {
-  if (store.files().status(path)) report.damage.push_back({path, std::move(message)});
+// Others may collect the file and build it again meanwhile. But it is removed before those that it names and added
+// after them, so a problem is real if it shows while one and the same file stays in place.
+void add_if_lasting(CheckReport& report, const Store& store, const std::string& path,
+                    const std::function<Problem()>& look) {
+  FileSystem& files = store.files();
+  const std::unique_ptr<File> held = files.open(path);  // so that no new file gets its inode
+  const std::optional<FileStatus> before = files.status(path);
+  Problem problem = held && before ? look() : std::nullopt;
+  const std::optional<FileStatus> after = problem ? files.status(path) : std::nullopt;
+  if (problem && before && after && after->inode == before->inode) report.damage.push_back({path, std::move(*problem)});
 }
 
 void check_blobs(CheckReport& report, const Store& store, Checker& checker, const CheckHooks& hooks) {
@@ -77,10 +86,10 @@ void check_blobs(CheckReport& report, const Store& store, Checker& checker, cons
 void check_entries(CheckReport& report, const Store& store) {
   for (const std::string& model : store.list_digests(Area::entries)) {
     for (const std::string& key : store.list_keys(model)) {
-      if (unless_damaged([&] { return store.read_variant_for(model, key); })) continue;
-      add_if_still_there(
-          report, store, store.entry_path(model, key),
-          fmt::format("the entry for the key {} leads to no variant that has that key", abbreviate(key)));
+      add_if_lasting(report, store, store.entry_path(model, key), [&]() -> Problem {
+        if (unless_damaged([&] { return store.read_variant_for(model, key); })) return std::nullopt;
+        return fmt::format("the entry for the key {} leads to no variant that has that key", abbreviate(key));
+      });
     }
   }
 }
@@ -93,25 +102,37 @@ bool is_sound(const Catalogue& catalogue, const std::string& tag,
   return std::none_of(items.begin(), items.end(), [&](const auto& item) { return is_bad(item.variant()); });
 }
 
+bool leads_to_a_variant(const Store& store, const std::string& name) {
+  const std::optional<pb::Tag> tag = unless_damaged([&] { return store.read_tag(name); });
+  const auto manifest =
+      tag ? unless_damaged([&] { return store.read_manifest(current_manifest(*tag)); }) : std::nullopt;
+  const auto is_stored = [&](const pb::Manifest::Item& item) {
+    return unless_damaged([&] { return store.read_variant(item.variant()); }).has_value();
+  };
+  return manifest && std::any_of(manifest->items().begin(), manifest->items().end(), is_stored);
+}
+
 void check_tags_and_pins(CheckReport& report, const Store& store, const Catalogue& catalogue) {
   for (const auto& [name, manifest] : catalogue.tags) {
-    if (!catalogue.variants_of(name).empty()) continue;
-    const std::optional<pb::Tag> tag = unless_damaged([&] { return store.read_tag(name); });
-    if (!tag || current_manifest(*tag) != manifest) continue;
-    report.damage.push_back({store.tag_path(name), fmt::format("the tag {} leads to no variant", quote(name))});
+    add_if_lasting(report, store, store.tag_path(name), [&]() -> Problem {
+      if (leads_to_a_variant(store, name)) return std::nullopt;
+      return fmt::format("the tag {} leads to no variant", quote(name));
+    });
   }
   for (const std::string& digest : store.list_digests(Area::pins)) {
-    if (store.files().status(store.path_of(Area::variants, digest))) continue;
-    add_if_still_there(report, store, store.path_of(Area::pins, digest),
-                       fmt::format("the pinned variant {} is missing", abbreviate(digest)));
+    add_if_lasting(report, store, store.path_of(Area::pins, digest), [&]() -> Problem {
+      if (store.files().status(store.path_of(Area::variants, digest))) return std::nullopt;
+      return fmt::format("the pinned variant {} is missing", abbreviate(digest));
+    });
   }
 }
 
 void check_external_files(CheckReport& report, const Store& store) {
   for (const std::string& digest : store.list_digests(Area::external_files)) {
-    if (unless_damaged([&] { return store.read_external_files(digest); })) continue;
-    add_if_still_there(report, store, store.path_of(Area::external_files, digest),
-                       fmt::format("the list of external files for {} is damaged", abbreviate(digest)));
+    add_if_lasting(report, store, store.path_of(Area::external_files, digest), [&]() -> Problem {
+      if (unless_damaged([&] { return store.read_external_files(digest); })) return std::nullopt;
+      return fmt::format("the list of external files for {} is damaged", abbreviate(digest));
+    });
   }
 }
 
@@ -155,13 +176,12 @@ CheckReport check_store(const Store& store, const CheckHooks& hooks) {
   Checker checker(store, hooks);
   check_blobs(report, store, checker, hooks);
   for (const auto& [digest, listed] : catalogue.variants) {
-    // A second look, since it may have been collected and built again meanwhile.
     if (!checker.check_variant(listed.stored)) continue;
-    if (const std::optional<std::string> problem = Checker(store, hooks).check_variant(listed.stored)) {
-      add_if_still_there(
-          report, store, store.path_of(Area::variants, digest),
-          fmt::format("the variant {} of {} cannot run: {}", abbreviate(digest), quote(listed.model_name), *problem));
-    }
+    add_if_lasting(report, store, store.path_of(Area::variants, digest), [&]() -> Problem {
+      const Problem problem = Checker(store, hooks).check_variant(listed.stored);
+      if (!problem) return std::nullopt;
+      return fmt::format("the variant {} of {} cannot run: {}", abbreviate(digest), quote(listed.model_name), *problem);
+    });
   }
   check_entries(report, store);
   check_external_files(report, store);

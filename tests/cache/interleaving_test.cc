@@ -210,6 +210,25 @@ TEST_P(Interleaving, VerifyTakesNoChangeBesideItForDamage) {
   }
 }
 
+TEST(TwoGuests, VerifyTakesNothingForDamageThatIsCollectedAndBuiltAgainBesideIt) {
+  const auto build = [](Machine& machine) { machine.build({{1}}, {.tag = "live", .pin = true}); };
+  Machine start(2);
+  build(start);
+  const std::string digest = start.select("live")[0].digest;
+  for (int gap = 1; gap <= 64; gap *= 2) {
+    for (int first_call = 0, calls = 1; first_call < calls; ++first_call) {
+      Machine machine(start);
+      calls = 0;
+      machine.files.before_call = [&](const MemoryFileSystem::Call&) {
+        if (calls == first_call && unpin(machine.store(), digest)) collect_all(machine);
+        if (calls++ == first_call + gap) build(machine);
+        return 0;
+      };
+      ASSERT_EQ(machine.damaged_paths(), std::set<std::string>()) << "gc at call " << first_call << ", gap " << gap;
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Interleaving, testing::Bool(),
                          [](const auto& info) { return info.param ? "with_locks" : "without_locks"; });
 

@@ -74,12 +74,12 @@ class Workload:
         """The exit status and the messages. The process leads its own group, so a kill takes its compiler too."""
         process = start(self.preheat, *arguments, env=self.env | env, stderr=subprocess.PIPE, start_new_session=True)
         try:
-            _, messages = process.communicate(timeout=HANG_SECONDS if kill_after is None else kill_after)
+            output, messages = process.communicate(timeout=HANG_SECONDS if kill_after is None else kill_after)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            _, messages = process.communicate()
+            output, messages = process.communicate()
             assert kill_after is not None, f"{arguments} hangs"
-        return process.returncode, messages
+        return process.returncode, output + messages
 
     def check_result(self, outputs, numbers):
         actual = load_file(outputs)["y"]
