@@ -9,5 +9,6 @@ preheat_component(preheat_onnx
   SOURCES call.cc import.cc known.cc model_file.cc operators.cc signature.cc size_limits.cc tensor.cc wire.cc
           ops_activation.cc ops_conv.cc ops_create.cc ops_index.cc ops_layout.cc ops_math.cc ops_matmul.cc
           ops_norm.cc ops_reduce.cc ops_resize.cc ops_scatter.cc outline.cc
+          interpolation.cc ops_loss.cc ops_recurrent.cc ops_sample.cc ops_signal.cc ops_text.cc
   USES preheat_ir)
 preheat_add_proto(preheat_onnx ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto)

@@ -33,7 +33,9 @@ Call::Call(const Lowering& lowering, const OnnxNode& node, std::vector<std::opti
       inputs_(std::move(inputs)),
       outputs_(node.outputs.size()),
       input_read_(inputs_.size()),
-      attribute_read_(node.attributes.size()) {}
+      attribute_read_(node.attributes.size()) {
+  if (opset() < 6) ignore("consumed_inputs");  // a hint about memory that many operators once took
+}
 
 Tensor Call::input(int i) {
   require(has_input(i), fmt::format("input {} is required", i));

@@ -10,7 +10,7 @@
 
 namespace preheat::importer {
 
-constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kOldestOpset = 1;
 constexpr int64_t kNewestOpset = 29;
 
 struct ExternalData {

@@ -27,11 +27,16 @@ std::span<const Operator> conv_operators();
 std::span<const Operator> create_operators();
 std::span<const Operator> index_operators();
 std::span<const Operator> layout_operators();
+std::span<const Operator> loss_operators();
 std::span<const Operator> math_operators();
 std::span<const Operator> matmul_operators();
 std::span<const Operator> norm_operators();
+std::span<const Operator> recurrent_operators();
 std::span<const Operator> reduce_operators();
 std::span<const Operator> resize_operators();
+std::span<const Operator> sample_operators();
 std::span<const Operator> scatter_operators();
+std::span<const Operator> signal_operators();
+std::span<const Operator> text_operators();
 
 }  // namespace preheat::importer

@@ -14,14 +14,18 @@ Tensor leaky(Tensor x, const Operand& slope) { return select(x < 0, x * slope, x
 
 Tensor prelu(Call& call) {
   const Tensor x = call.input(0);
-  return leaky(x, call.input(1).broadcast(x.shape()));
+  const Tensor slope = call.input(1);
+  // Before opset 7 a vector of slopes ran along the channels.
+  const bool by_channel = call.opset() < 7 && slope.rank() == 1 && slope.size(0) != 1 && x.rank() > 1;
+  return leaky(x, by_channel ? along_channels(slope, x) : slope.broadcast(x.shape()));
 }
 
 Tensor elu(Tensor x, double alpha) { return select(x < 0, alpha * expm1(x), x); }
 
 Tensor selu(Call& call) {
-  return call.float_attribute("gamma", 1.05070102214813232421875) *
-         elu(call.input(0), call.float_attribute("alpha", 1.67326319217681884765625));
+  const bool short_defaults = call.opset() < 6;
+  return call.float_attribute("gamma", short_defaults ? 1.0507 : 1.05070102214813232421875) *
+         elu(call.input(0), call.float_attribute("alpha", short_defaults ? 1.6732 : 1.67326319217681884765625));
 }
 
 Tensor celu(Call& call) {
@@ -51,11 +55,11 @@ Tensor thresholded_relu(Call& call) {
 }
 
 Tensor shrink(Call& call) {
-  const Tensor x = call.input(0);
-  if (!is_float(x.dtype())) unsupported("an integer input");
+  const DType dtype = call.input(0).dtype();
+  const Tensor x = call.input(0).cast(is_float(dtype) ? dtype : DType::f64);
   const double bias = call.float_attribute("bias", 0);
   const double limit = call.float_attribute("lambd", 0.5);
-  return select(x < -limit, x + bias, select(x > limit, x - bias, 0));
+  return select(x < -limit, x + bias, select(x > limit, x - bias, 0)).cast(dtype);
 }
 
 Tensor dropout(Call& call) {
@@ -63,7 +67,11 @@ Tensor dropout(Call& call) {
   call.ignore("ratio");
   call.ignore("seed");
   if (call.has_input(1)) call.input(1);
-  if (call.has_input(2) && call.integer(call.input(2), "training_mode") != 0) unsupported("training_mode=1");
+  const bool training =
+      call.opset() < 7 ? !call.flag("is_test") : call.has_input(2) && call.integer(call.input(2), "training_mode") != 0;
+  if (training && (!call.has_input(1) || call.reals(call.input(1), "ratio") != std::vector{0.0})) {
+    unsupported("dropping elements at random, in training mode,");
+  }
   if (call.opset() >= 12) call.set_output(1, iota(call.builder(), x.shape(), 1, DType::boolean));
   return x;
 }

@@ -105,6 +105,34 @@ Tensor pad(Call& call) {
   return x;
 }
 
+// Where the difference is odd, the end gains or loses the element more.
+Tensor center_crop_pad(Call& call) {
+  const Tensor x = call.input(0);
+  const auto axes =
+      call.has_attribute("axes") ? axes_in(call.ints_attribute("axes"), x.rank()) : axes_between(0, x.rank());
+  const Shape sizes = call.sizes(call.input(1), "shape");
+  require(sizes.size() == axes.size(), "its shape must have a size for each of its axes");
+  Shape before(x.rank());
+  Shape after(x.rank());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr growth = sizes[i] - x.size(axes[i]);
+    before[axes[i]] = floor_div(max(growth, 0), 2) - floor_div(max(-growth, 0), 2);
+    after[axes[i]] = growth - before[axes[i]];
+  }
+  return x.sibling(call.builder().pad(x.id(), before, after));
+}
+
+Tensor reverse_sequence(Call& call) {
+  const Tensor x = call.input_of_rank(0, 2);
+  const int time = axis_in(call.int_attribute("time_axis", 0), 2);
+  require(call.int_attribute("batch_axis", 1) == 1 - time, "its time_axis and batch_axis must be 0 and 1");
+  const Shape steps = {x.size(0), x.size(1)};
+  const std::vector<Expr> at = axis_vars(steps);
+  const Tensor lengths = call.input_of_shape(1, {steps[1 - time]}, "sequence_lens").view(steps, {at[1 - time]});
+  const Tensor step = iota(call.builder(), steps, at[time]);
+  return x.gather(time, select(step < lengths, lengths - 1 - step, step).view(x.shape(), at), axis_vars(x.shape()));
+}
+
 // Known indices, counted from the start and required to lie on the axis.
 std::optional<std::vector<Expr>> checked_positions(Call& call, Tensor indices, const Expr& size) {
   auto positions = call.sizes_if_known(indices);
@@ -191,7 +219,13 @@ Tensor gather_nd(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"Gather", gather}, {"GatherElements", gather_elements}, {"GatherND", gather_nd}, {"Pad", pad}, {"Slice", slice},
+    {"CenterCropPad", center_crop_pad},
+    {"Gather", gather},
+    {"GatherElements", gather_elements},
+    {"GatherND", gather_nd},
+    {"Pad", pad},
+    {"ReverseSequence", reverse_sequence},
+    {"Slice", slice},
     {"Split", split},
 };
 

@@ -8,7 +8,9 @@ namespace {
 
 Tensor reshape(Call& call) {
   const Tensor x = call.input(0);
-  Shape shape = call.sizes(call.input(1), "shape");
+  const std::optional<Shape> wanted = call.moved_list("shape", 5, 1);
+  require(wanted.has_value(), "it needs a shape");
+  Shape shape = *wanted;
   const bool zero_is_a_size = call.flag("allowzero");
   std::optional<int> inferred;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
@@ -115,7 +117,7 @@ Tensor tile(Call& call) {
 
 Tensor concat(Call& call) {
   const Tensor first = call.input(0);
-  const int axis = call.axis_attribute(first.rank());
+  const int axis = call.axis_attribute(first.rank(), call.opset() < 4 ? std::optional(1) : std::nullopt);
   std::vector<NodeId> parts;
   for (const Tensor part : call.inputs()) {
     require(part.rank() == first.rank(), "its inputs must have one rank");

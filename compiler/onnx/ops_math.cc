@@ -12,14 +12,26 @@ Tensor unary(Call& call) {
   return scalar_op(op, {call.input(0)});
 }
 
+// Before opset 7 the second operand broadcast only if asked to, and could line up with any axis of the first.
+Tensor second_operand(Call& call) {
+  const Tensor b = call.input(1);
+  if (call.opset() >= 7 || !call.flag("broadcast") || !call.has_attribute("axis")) return b;
+  const int rank = call.input(0).rank();
+  const int axes_from_there = rank - call.axis_attribute(rank);
+  require(b.rank() <= axes_from_there, "its second input must fit within the axes of its first");
+  Shape shape = b.shape();
+  shape.resize(axes_from_there, 1);
+  return b.reshape(std::move(shape));
+}
+
 template <Op op>
 Tensor binary(Call& call) {
-  return scalar_op(op, {call.input(0), call.input(1)});
+  return scalar_op(op, {call.input(0), second_operand(call)});
 }
 
 template <Op op>
 Tensor swapped(Call& call) {
-  return scalar_op(op, {call.input(1), call.input(0)});
+  return scalar_op(op, {second_operand(call), call.input(0)});
 }
 
 template <Op op>
@@ -87,17 +99,31 @@ Tensor integer_power(Tensor base, int64_t exponent) {
   return result;
 }
 
+// Exact for a whole exponent, where the result fits. Otherwise it is truncated.
+Tensor integer_power(Tensor base, Tensor exponent) {
+  // Past 63 only the powers of 0, 1 and -1 fit, and those depend only on whether the exponent is odd.
+  const Tensor whole = exponent.cast(DType::i64);
+  const Tensor bits = select((whole < 0) | (whole > 63), (whole & whole.filled(1)) + 62, whole);
+  Tensor result = base.filled(1);
+  Tensor square = base;
+  for (int bit = 1; bit < 64; bit *= 2, square = square * square) {
+    result = select(equal(bits & bits.filled(bit), 0), result, result * square);
+  }
+  result = select((exponent < 0) & !equal(abs(base), 1), 0, result);
+  if (!is_float(exponent.dtype())) return result;
+  const Tensor real = pow(base.cast(DType::f64), exponent.cast(DType::f64));
+  return select(equal(floor(exponent), exponent), result, real.cast(base.dtype()));
+}
+
 Tensor power(Call& call) {
   const Tensor base = call.input(0);
-  const Tensor exponent = call.input(1);
+  const Tensor exponent = second_operand(call);
   const auto single = call.scalar_if_known(exponent.cast(DType::f64), /*read_weights=*/true);
   if (!single && is_float(base.dtype())) return pow(base, exponent.cast(base.dtype()));
   const double value = single ? single->real() : -1;
   const Tensor spread = base.broadcast(call.builder().broadcast_shape(base.shape(), exponent.shape()));
   if (is_float(base.dtype())) return pow(spread, value);
-  if (value < 0 || value > kHuge || value != std::floor(value)) {
-    unsupported("an integer base with an exponent other than one constant natural number");
-  }
+  if (value < 0 || value > kHuge || value != std::floor(value)) return integer_power(base, exponent);
   return integer_power(spread, static_cast<int64_t>(value));
 }
 

@@ -1,4 +1,4 @@
-// Matrix products: MatMul, Gemm and Einsum.
+// Operators on matrices: MatMul, Gemm, Einsum and Det.
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -7,6 +7,9 @@
 
 namespace preheat::importer {
 namespace {
+
+// Each row of a determinant takes a few kernels of its own.
+constexpr int64_t kLargestDeterminant = 64;
 
 // As in NumPy: a vector on the left is one row, and on the right one column.
 Tensor matmul(Tensor a, Tensor b) {
@@ -38,10 +41,42 @@ Tensor gemm(Call& call) {
   const Tensor b = call.flag("transB") ? swap_last_axes(call.input(1)) : call.input(1);
   require(b.rank() == 2, "input 1 must be a matrix");
   const Tensor result = scaled(matmul(a, b), call.float_attribute("alpha", 1));
+  call.ignore("broadcast");  // before opset 7, leave for the bias to be smaller
   const double beta = call.float_attribute("beta", 1);
   if (!call.has_input(2)) return result;
   const Tensor bias = call.input(2);
   return beta == 0 ? result : result + scaled(bias, beta).broadcast(result.shape());
+}
+
+// Gaussian elimination with partial pivoting. Each step leaves a matrix without its first row and column.
+Tensor determinant(Call& call) {
+  Builder& builder = call.builder();
+  Tensor x = call.input_of_rank(0, 2);
+  const int rows = x.rank() - 2;
+  const int columns = x.rank() - 1;
+  builder.require_equal(x.size(rows), x.size(columns), "the sides of a matrix with a determinant");
+  const int64_t side = x.size(rows).as_constant().value_or(x.size(columns).as_constant().value_or(INT64_MAX));
+  if (side > kLargestDeterminant) {
+    unsupported(fmt::format("a matrix whose side varies or is longer than {}", kLargestDeterminant));
+  }
+  Shape batch = x.shape();
+  batch.resize(rows);
+  x = x.slice(rows, 0, side).slice(columns, 0, side);
+  Tensor result = iota(builder, batch, 1, x.dtype());
+  for (int64_t size = side; size > 0; --size) {
+    const Tensor heights = abs(x.slice(columns, 0, 1));
+    const Tensor row = iota(builder, heights.shape(), Expr::var(rows, size));
+    const Tensor chosen =
+        select(heights < heights.reduce(Op::max, {rows}), static_cast<double>(size), row).reduce(Op::min, {rows});
+    const Tensor first = x.slice(rows, 0, 1);
+    const Tensor pivot_row = x.gather(rows, chosen.broadcast(first.shape()), axis_vars(first.shape()));
+    const Tensor pivot = pivot_row.slice(columns, 0, 1);
+    result = result * select(equal(chosen, 0), pivot, -pivot).reshape(batch);
+    const Tensor rest = select(equal(row, chosen), first, x).slice(rows, 1, size - 1);
+    const Tensor factors = rest.slice(columns, 0, 1) / select(equal(pivot, 0), 1, pivot);
+    x = rest.slice(columns, 1, size - 1) - factors * pivot_row.slice(columns, 1, size - 1);
+  }
+  return result;
 }
 
 // The labels of `from` that are, or are not, in `other`; each once.
@@ -168,6 +203,7 @@ class Einsum {
 };
 
 constexpr Operator kOperators[] = {
+    {"Det", determinant, Compute::in_f32},
     {"Einsum", [](Call& call) { return Einsum(call.string_attribute("equation"), call.inputs()).lower(); }},
     {"Gemm", gemm},
     {"MatMul", [](Call& call) { return matmul(call.input(0), call.input(1)); }},

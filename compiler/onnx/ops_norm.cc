@@ -27,15 +27,41 @@ Tensor scale_channels(Tensor x, Tensor scale, Tensor shift) {
   return x * along_channels(scale.cast(x.dtype()), x) + along_channels(shift.cast(x.dtype()), x);
 }
 
+struct Moments {
+  Tensor mean;
+  Tensor variance;
+};
+
+// The batch's own moments. The running ones move towards them, and are outputs.
+Moments train_batch_norm(Call& call, Tensor x, bool per_channel) {
+  std::vector<int> axes = axes_between(2, per_channel ? x.rank() : 0);
+  axes.push_back(0);
+  const Tensor centred = x - x.mean(axes);
+  const Moments batch{x.mean(axes, false), (centred * centred).mean(axes, false)};
+  const double momentum = call.float_attribute("momentum", 0.9);
+  const auto moved = [&](Tensor running, Tensor current) {
+    const Tensor target = current.reshape(running.shape());
+    return (running.cast(x.dtype()) * momentum + target * (1 - momentum)).cast(running.dtype());
+  };
+  call.set_output(1, moved(call.input(3), batch.mean));
+  call.set_output(2, moved(call.input(4), batch.variance));
+  return batch;
+}
+
 Tensor batch_norm(Call& call) {
-  if (call.flag("training_mode") || call.output_count() > 1) unsupported("training mode");
-  if (!call.flag("spatial", true)) unsupported("spatial=0");
-  call.ignore("momentum");
-  const Tensor x = call.input_of_rank(0, 1);
+  const Tensor x = call.input_of_rank(0, 1).widened();
   const auto vector = [&](int i) { return call.input(i).cast(x.dtype()); };
-  const Tensor scale = vector(1) / sqrt(vector(4) + call.float_attribute("epsilon", 1e-5));
-  const Tensor shift = vector(2) - vector(3) * scale;
-  return x.rank() == 1 ? x * scale.reshape({}) + shift.reshape({}) : scale_channels(x, scale, shift);
+  const bool per_channel = call.flag("spatial", true);
+  const bool training = call.opset() < 7    ? !call.flag("is_test")
+                        : call.opset() < 14 ? call.output_count() > 1
+                                            : call.flag("training_mode");
+  call.ignore("momentum");
+  const Moments moments = training ? train_batch_norm(call, x, per_channel) : Moments{vector(3), vector(4)};
+  const Tensor scale = vector(1) / sqrt(moments.variance + call.float_attribute("epsilon", 1e-5));
+  const Tensor shift = vector(2) - moments.mean * scale;
+  const Tensor y = x.rank() > 1 && scale.rank() == 1 ? scale_channels(x, scale, shift)
+                                                     : x * scale.broadcast(x.shape()) + shift.broadcast(x.shape());
+  return y.cast(call.input(0).dtype());
 }
 
 Tensor instance_norm(Call& call) {
@@ -112,7 +138,7 @@ Tensor local_response_norm(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"BatchNormalization", batch_norm, Compute::in_f32},
+    {"BatchNormalization", batch_norm},
     {"GroupNormalization", group_norm, Compute::in_f32},
     {"InstanceNormalization", instance_norm, Compute::in_f32},
     {"LRN", local_response_norm, Compute::in_f32},

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from support.cli import BUILD, Preheat
 from support.interpreter import DTYPES, Interpreter, RefusedError
+from support.oracle import mismatch
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 # One file for each backend's last whole run, which scripts/operator_table.py reads.
@@ -24,7 +26,7 @@ PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype i
 class Result:
     case: str
     operator: str | None  # None where the model has several
-    outcome: str  # "matched", "refused" or "wrong"
+    outcome: str  # "matched", "refused", "wrong", or "more exact" (see judge), which does not count as passed
     message: str = ""
 
 
@@ -67,14 +69,30 @@ def compile_and_run(folder, path, inputs, target):
     return preheat.outputs()
 
 
-def compare(actual, expected):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"is {actual.dtype}{list(actual.shape)}"
+def difference(actual, expected):
+    """How two arrays differ beyond the suite's own tolerances, or an empty string."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
     if expected.dtype.kind in "biu":
-        np.testing.assert_array_equal(actual, expected)
+        close = actual == expected
     else:
-        # The suite's own tolerances.
         rtol = 2**-6 if expected.dtype.name == "bfloat16" else 1e-3
-        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=1e-7)
+        close = np.isclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol=1e-7, equal_nan=True)
+    return "" if close.all() else f"has {actual[~close][:6]} for {expected[~close][:6]}"
+
+
+def judge(path, inputs, outputs, stored):
+    """A stored answer can itself be outside the tolerance, where f32 left noise in place of 0. Outputs that differ from
+    it by no more than that rounding, and that match the reference implementation run in f64, are "more exact"."""
+    faults = [f"{name} {fault}" for name in stored if (fault := difference(outputs[name], stored[name]))]
+    if not faults:
+        return "matched", ""
+    if not any(mismatch(outputs[name], stored[name], np.finfo(np.float32).eps) for name in stored):
+        wide = {name: x.astype(np.float64) if x.dtype == np.float32 else x for name, x in inputs.items()}
+        exact = dict(zip(stored, ReferenceEvaluator(str(path)).run(list(stored), wide), strict=True))
+        if not any(difference(outputs[name], exact[name].astype(stored[name].dtype)) for name in stored):
+            return "more exact", "; ".join(faults)
+    return "wrong", "; ".join(faults)
 
 
 def run_case(case, backend, folder):
@@ -87,16 +105,15 @@ def run_case(case, backend, folder):
     if len(operators) > 1:
         operators.discard("Constant")
     operator = operators.pop() if len(operators) == 1 and "_expanded" not in case.name else None
-    inputs = read_tensors(case, "input", graph.input)
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = read_tensors(case, "input", [port for port in graph.input if port.name not in weights])
     folder.mkdir()
     try:
         if backend == "interpreter":
-            outputs = interpret(folder, path, inputs)
+            outputs = interpret(folder, path, dict(inputs))
         else:
             outputs = compile_and_run(folder, path, inputs, backend)
-        for name, expected in read_tensors(case, "output", graph.output).items():
-            compare(outputs[name], expected)
-        return Result(case.name, operator, "matched")
+        return Result(case.name, operator, *judge(path, inputs, outputs, read_tensors(case, "output", graph.output)))
     except RefusedError as refusal:
         return Result(case.name, operator, "refused", str(refusal).replace(f"{path}: ", "").strip())
     except AssertionError as fault:

@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 from onnx import TensorProto
 from operator_cases import FAMILIES
+from specialist_cases import SPECIALIST_FAMILIES
 
 from support.graphs import Model
 from support.interpreter import RefusedError
@@ -80,9 +81,13 @@ def test_misspelt_dim(preheat, path):
 def test_every_unsupported_operator_is_listed(preheat, path):
     m = Model()
     x = m.input("x", [4])
-    m.keep(m.Det(x, name="first"), m.Det(x, name="second\x1b[2J"), m.Relu(x, name="third", domain="com.example"))
+    m.keep(
+        m.Bernoulli(x, name="first"),
+        m.Bernoulli(x, name="second\x1b[2J"),
+        m.Relu(x, name="third", domain="com.example"),
+    )
     message = preheat.refusal("build", m.save(path))
-    assert_says(message, "Det: 'first', 'second\\x1b[2J'", "com.example.Relu: 'third'")
+    assert_says(message, "Bernoulli: 'first', 'second\\x1b[2J'", "com.example.Relu: 'third'")
 
 
 def test_missing_or_short_data_file(preheat, path):
@@ -117,8 +122,15 @@ def test_bad_external_data_record(interpreter, path, key, value, phrase):
     [
         (lambda m, x: m.Relu(x, slope=2.0, name="n"), ["attribute 'slope' is not supported"]),
         (lambda m, x: m.Relu(x, x, name="n"), ["input 1 ('x') is not supported"]),
-        (lambda m, x: m.MaxPool(x, kernel_shape=[2], outputs=2, name="n")[1], ["output 1"]),
-        (lambda m, x: m.Resize(x, None, None, [1, 2, 2], antialias=1, name="n"), ["antialias=1"]),
+        (lambda m, x: m.Relu(x, outputs=2, name="n")[1], ["output 1"]),
+        (lambda m, x: m.Resize(x, None, None, [1, 2, 2], mode="area", name="n"), ["mode='area'"]),
+        (lambda m, x: m.Dropout(x, 0.5, True, name="n"), ["at random"]),
+        (
+            lambda m, x: m.RNN(m.Expand(x, [2049, 2, 4]), m.weight(1, 3, 4), m.weight(1, 3, 3), name="n"),
+            ["2048", "--dim"],
+        ),
+        (lambda m, x: m.RNN(x, m.weight(1, 3, 5), m.weight(1, 3, 3), name="n"), ["its W", "5 and 4"]),
+        (lambda m, x: m.Det(m.weight(65, 65), name="n"), ["longer than 64"]),
         (lambda m, x: m.Cast(x, to=TensorProto.FLOAT8E5M2, name="n"), ["float8e5m2"]),
         (lambda m, x: m.Reshape(x, m.input("shape", [2], np.int64), name="n"), ["--bind shape=FILE.npy"]),
         (lambda m, x: m.Reshape(x, [5, -1], name="n"), ["must be equal"]),
@@ -138,7 +150,7 @@ def test_node_is_named(interpreter, path, make, phrases):
     assert_says(str(refusal.value), "model.onnx", "node 'n'", *phrases)
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
+@pytest.mark.parametrize("opset", [0, 1000])
 def test_opset_out_of_range(interpreter, path, opset):
     m = small_model()
     m.opset = opset
@@ -154,7 +166,7 @@ def test_mangled_nodes_import_or_are_refused(interpreter, path, seed):
     refused = 0
     for _ in range(100):
         m = Model(draw.choice([7, 13, 21]))
-        draw.choice(FAMILIES)(m)
+        draw.choice(FAMILIES + SPECIALIST_FAMILIES)(m)
         m.input("unfed", [])
         node = draw.choice(m.nodes)
         lists = [attribute.ints for attribute in node.attribute if attribute.ints] + [node.input]
