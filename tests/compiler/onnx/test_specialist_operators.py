@@ -60,7 +60,7 @@ def test_inverse_of_one_side(interpreter, path, length):
 
 
 def test_forms_before_opset_7(interpreter, path):
-    """ONNX Runtime does not run these. Every axis has one size, so that lining up the wrong ones gives wrong numbers."""
+    """ONNX Runtime does not run these. Every axis has one size, so lining up the wrong ones gives wrong numbers."""
     m = Model(4)
     x, v = m.input("x", [3, 3, 3]), m.input("v", [3], low=0.5)
     m.output(m.Sub(x, v, broadcast=1, axis=1, consumed_inputs=[0, 0]), "middle")
