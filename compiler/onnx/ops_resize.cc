@@ -86,7 +86,7 @@ Tensor resize_axis(Tensor x, const Stretch& stretch, const Method& method) {
   std::vector<Expr> index = axis_vars(shape);
   const std::vector<Expr> along = {index[stretch.axis]};
 
-  const auto factor = floor_div(stretch.to, stretch.from).as_constant();
+  const auto factor = (stretch.to == stretch.from ? 1 : floor_div(stretch.to, stretch.from)).as_constant();
   const bool repeats = factor > 0 && stretch.from * *factor == stretch.to && stretch.is_whole && !stretch.crop;
   if (repeats && *factor == 1) return x;
   if (repeats && method.mode == "nearest" && method.coordinates == "asymmetric" && method.rounding == "floor") {

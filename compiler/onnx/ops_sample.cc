@@ -1,5 +1,6 @@
 // Operators that sample images at coordinates that are data, and AffineGrid, which makes such coordinates.
 #include <algorithm>
+#include <cmath>
 
 #include "onnx/interpolation.h"
 #include "onnx/operators.h"
@@ -99,20 +100,32 @@ struct Bins {
   Tensor clamped(Tensor at) const { return clamp(at, 0, iota(at.builder(), {}, image_size - 1, at.dtype())); }
 };
 
+// The place and weight of each corner of each sample are worked out once, for all channels.
 Tensor align_fixed_samples(Tensor x, Tensor images, std::span<const Bins> bins, int64_t samples, Op combine) {
-  const Shape shape = {images.size(0), x.size(1), bins[0].count, bins[1].count, samples, samples};
-  const std::vector<Expr> at = axis_vars(shape);
-  std::vector<SampledAxis> axes = {{0, exactly_at(maximum(images, 0)), {at[0]}}};
+  Builder& builder = x.builder();
+  const Shape corners = {images.size(0), samples, 2, samples, 2, bins[0].count, bins[1].count};
+  const std::vector<Expr> corner = axis_vars(corners);
+  Tensor places = images.cast(DType::i64).view(corners, {corner[0]});
+  Tensor weights = iota(builder, corners, 1, x.dtype());
   for (int i = 0; i < 2; ++i) {
-    const Tensor sample = iota(x.builder(), {shape[0], bins[i].count, samples}, Expr::var(2, samples), x.dtype());
+    const Tensor sample = iota(builder, {corners[0], bins[i].count, samples}, Expr::var(2, samples), x.dtype());
     const Tensor coordinates = bins[i].coordinates(sample, static_cast<double>(samples));
-    Taps taps = taps_around(select(bins[i].counts(coordinates), bins[i].clamped(coordinates), -2), {});
-    taps.positions = mark_outside(taps.positions, bins[i].image_size);
-    axes.push_back({2 + i, taps, {at[0], at[2 + i], at[4 + i]}, /*has_marks=*/true});
+    const Taps taps = taps_around(bins[i].clamped(coordinates), {});
+    const std::vector<Expr> tap = {corner[2 + 2 * i], corner[0], corner[5 + i], corner[1 + 2 * i]};
+    const Tensor size = iota(builder, {}, bins[i].image_size);
+    places = places * size + minimum(taps.positions, size - 1).view(corners, tap);
+    weights = weights * select(bins[i].counts(coordinates), taps.weights, 0).view(corners, tap);
   }
+  const Shape shape = {corners[0], x.size(1), bins[0].count, bins[1].count, product(std::span(corners).subspan(1, 4))};
+  const std::vector<Expr> at = axis_vars(shape);
+  const auto for_each_channel = [&](Tensor values) {
+    return values.reshape({shape[0], shape[4], shape[2], shape[3]}).view(shape, {at[0], at[4], at[2], at[3]});
+  };
+  const Tensor planes = x.transpose({1, 0, 2, 3}).reshape({x.size(1), x.size(0) * x.size(2) * x.size(3)});
   // The specification takes the greatest of the weighted corners, not of the interpolated values.
-  const Tensor values = interpolate(x, shape, {0, at[1], 0, 0}, axes, combine);
-  return combine == Op::add ? values.mean({4, 5}, false) : values.reduce(combine, {4, 5}, false);
+  const Tensor terms = planes.gather(1, for_each_channel(places), {at[1], 0}) * for_each_channel(weights);
+  const Tensor total = terms.reduce(combine, {4}, false);
+  return combine == Op::add ? total / iota(builder, {}, Expr(samples) * samples, x.dtype()) : total;
 }
 
 // [regions, bins, image]: each element's share of a bin's mean, where a bin has as many samples as it is wide.
@@ -171,9 +184,53 @@ Tensor roi_align(Call& call) {
   return align_adaptive_samples(x, images, bins);
 }
 
+// [regions, bins, size]: which elements of an axis each bin covers, for regions from `first` to `last` inclusive.
+Tensor covered_by_bins(Tensor first, Tensor last, int64_t bins, const Expr& size) {
+  const Shape shape = {first.size(0), bins, size};
+  const std::vector<Expr> at = axis_vars(shape);
+  const Tensor width = (maximum(last - first + 1, 1) / static_cast<double>(bins)).view(shape, {at[0]});
+  const Tensor bin = iota(first.builder(), shape, at[1], first.dtype());
+  const Tensor within = iota(first.builder(), shape, at[2], first.dtype()) - first.view(shape, {at[0]});
+  return (within >= floor(bin * width)) & (within < ceil((bin + 1) * width));
+}
+
+// A masked maximum along each axis of the image in turn. A bin that covers nothing gives 0.
+Tensor max_roi_pool(Call& call) {
+  const Tensor x = call.input(0);
+  const std::vector<int64_t> bins = call.ints_attribute("pooled_shape");
+  require(x.rank() == 4 && is_float(x.dtype()), "its input must be floats with 4 axes");
+  require(bins.size() == 2 && std::ranges::min(bins) > 0, "its pooled_shape must be 2 positive numbers");
+  const Expr regions = call.input_of_rank(1, 2).size(0);
+  const Tensor rois = call.input_of_shape(1, {regions, 5}, "rois");
+  const auto edge = [&](int i) {
+    const Tensor scaled = rois.slice(1, i, 1).reshape({regions}) * call.float_attribute("spatial_scale", 1);
+    return select(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5));
+  };
+  const Tensor rows = covered_by_bins(edge(2), edge(4), bins[0], x.size(2));
+  const Tensor columns = covered_by_bins(edge(1), edge(3), bins[1], x.size(3));
+  const auto greatest = [](Tensor values, Tensor covered, int bin_axis) {
+    const std::vector<Expr> at = axis_vars(values.shape());
+    return select(covered.view(values.shape(), {at[0], at[bin_axis], at[4]}), values, -INFINITY)
+        .reduce(Op::max, {4}, false);
+  };
+
+  Shape shape = {regions, x.size(1), x.size(2), bins[1], x.size(3)};
+  std::vector<Expr> at = axis_vars(shape);
+  const Tensor images = maximum(rois, 0).cast(DType::i64).view(shape, {at[0], 0});
+  const Tensor strips = greatest(x.gather(0, images, {0, at[1], at[2], at[4]}), columns, 3);
+  shape = {regions, x.size(1), bins[0], bins[1], x.size(2)};
+  at = axis_vars(shape);
+  const Tensor y = greatest(strips.view(shape, {at[0], at[1], at[4], at[3]}), rows, 2);
+  const auto covers_any = [&](Tensor covered, int bin_axis) {
+    return covered.reduce(Op::max, {2}, false).view(y.shape(), {at[0], at[bin_axis]});
+  };
+  return select(covers_any(rows, 2) & covers_any(columns, 3), y, 0);
+}
+
 constexpr Operator kOperators[] = {
     {"AffineGrid", affine_grid, Compute::in_f32},
     {"GridSample", grid_sample, Compute::in_f32},
+    {"MaxRoiPool", max_roi_pool, Compute::in_f32},
     {"RoiAlign", roi_align, Compute::in_f32},
 };
 

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from onnx import TensorProto
 
 
 def losses(m):
@@ -61,6 +62,8 @@ def regions(m):
     bins = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5}
     m.keep(m.RoiAlign(*operands, **bins), m.RoiAlign(*operands, **bins, sampling_ratio=2))
     m.keep(m.RoiAlign(*operands, mode="max", sampling_ratio=3, coordinate_transformation_mode="output_half_pixel"))
+    image = m.Cast(m.Unsqueeze(operands[2], [1]), to=TensorProto.FLOAT)
+    m.keep(m.MaxRoiPool(x, m.Concat(image, boxes, axis=1), pooled_shape=[3, 2], spatial_scale=0.5))
 
 
 def deformed_convolutions(m):
@@ -150,6 +153,32 @@ def text(m):
     m.keep(m.TfIdfVectorizer(tokens, **pool, mode="IDF", min_gram_length=2, max_skip_count=0))
 
 
+def half_precision_outputs(m):
+    """Every output keeps the input's dtype, not only the first."""
+    x, labels = m.input("x", [3, 2, 4], np.float16), m.input("labels", [3, 4], np.int64, 0, 2)
+    weights = [m.weight(1, 20, 4, dtype=np.float16), m.weight(1, 20, 5, dtype=np.float16)]
+    m.keep(*m.LSTM(x, *weights, hidden_size=5, outputs=3), *m.SoftmaxCrossEntropyLoss(x, labels, outputs=2))
+
+
+def forms_of_opset_7(m):
+    m.opset = 7
+    x = m.input("x", [m.dim("n", 1, 3), 3, 4])
+    m.keep(m.BatchNormalization(x, *(m.weight(3, 4, low=0.5) for _ in range(4)), spatial=0))
+
+
+def forms_of_opset_10(m):
+    m.opset = 10
+    x = m.input("x", [2, 3, m.dim("height", 4, 9), 10])
+    m.keep(m.Resize(x, [1.0, 1.0, 1.5, 0.6]), m.Shrink(m.input("counts", [20], np.int32, -9, 9), bias=1.5, lambd=3.0))
+    m.keep(m.RoiAlign(x, [[0.5, 1.0, 7.0, 3.5], [2.0, 2.0, 2.2, 2.1]], [1, 0], output_height=2, output_width=3))
+
+
+def forms_of_opset_11(m):
+    m.opset = 11
+    x, unused = m.input("x", [1, 2, m.dim("height", 4, 9), 10]), np.float32([])
+    m.keep(m.Resize(x, unused, unused, [1, 2, 7, 3], coordinate_transformation_mode="tf_half_pixel_for_nn"))
+
+
 SPECIALIST_FAMILIES = [
     losses,
     training_norms,
@@ -167,4 +196,8 @@ SPECIALIST_FAMILIES = [
     spectrograms,
     algebra,
     text,
+    half_precision_outputs,
+    forms_of_opset_7,
+    forms_of_opset_10,
+    forms_of_opset_11,
 ]

@@ -9,7 +9,14 @@ from support.oracle import Oracle, assert_matches
 
 OPSET = 20
 # Those whose kernels are least like any other test's. `make test-models` compiles the rest.
-ALWAYS_COMPILED = [cases.warping, cases.recurrent_layers, cases.transforms]
+ALWAYS_COMPILED = [
+    cases.losses,
+    cases.filtered_resizing,
+    cases.warping,
+    cases.windows,
+    cases.recurrent_layers,
+    cases.transforms,
+]
 
 
 def made_by(family):
