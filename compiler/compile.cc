@@ -61,12 +61,14 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
     if (dumper.is_on()) kernels_text += to_text(kernel) + "\n";
     KernelCode code =
         cuda ? generate_cuda(kernel, options.precision) : generate_cpu(kernel, options.target.level, options.precision);
+    code.grid[0] *= (*prepared)[id].condition;
     builder.add_launch(kernel, std::move(code));
   }
   dumper.text("kernels", kernels_text);
 
   Compilation compilation = std::move(builder).finish();
-  assign_streams(compilation.program, options.streams);
+  // The scheduler knows nothing of stages, and would move launches between them.
+  assign_streams(compilation.program, compilation.program.plan().measures().empty() ? options.streams : 1);
   plan_memory(compilation.program, cuda ? 256 : 64);
   verify_own_plan(compilation.program);
   for (int i = 0; dump && i < compilation.program.kernels_size(); ++i) {

@@ -70,6 +70,12 @@ void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code) {
   for (const Expr& size : code.grid) launch.add_grid_exprs(expr_id(size));
   for (const int origin : kernel.origins) launch.add_origins(origin);
   launch.set_kernel(kernel_id(kernel, std::move(code)));
+  if (const Node& written = (*graph_)[kernel.parameters[0].node]; written.op == Op::measure) {
+    pb::Measure& measure = *plan.add_measures();
+    measure.set_launches(plan.launches_size());
+    measure.set_buffer(launch.buffers(0));
+    measure.set_dim(written.axes[0]);
+  }
 }
 
 uint32_t ProgramBuilder::expr_id(const Expr& e) {

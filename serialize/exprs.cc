@@ -101,6 +101,20 @@ std::vector<Interval> bound_exprs(const pb::Program& program) {
   return ranges;
 }
 
+std::vector<int> stages_of_exprs(const pb::Program& program) {
+  const int given_dims = program.dims_size() - program.plan().measures_size();
+  std::vector<int> stages;
+  stages.reserve(program.exprs_size());
+  for (const pb::Expr& e : program.exprs()) {
+    if (e.op() == pb::Expr::CONSTANT || e.op() == pb::Expr::DIM) {
+      stages.push_back(e.op() == pb::Expr::DIM ? std::max(static_cast<int>(e.a()) + 1 - given_dims, 0) : 0);
+    } else {
+      stages.push_back(std::max(stages[e.a()], stages[e.b()]));
+    }
+  }
+  return stages;
+}
+
 std::string expr_text(const pb::Program& program, uint32_t index) {
   return Printer(program).print(index, Printer::sum);
 }

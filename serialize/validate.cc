@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "serialize/exprs.h"
 #include "serialize/format.h"
 #include "serialize/module.h"
 
@@ -79,7 +80,7 @@ void validate_signature(const pb::Program& program) {
       if (e.op() == pb::Expr::DIM) is_an_axis[e.a()] = true;
     }
   }
-  for (int i = 0; i < program.dims_size(); ++i) {
+  for (int i = 0; i < program.dims_size() - program.plan().measures_size(); ++i) {
     require(is_an_axis[i] || program.dims(i).min() == program.dims(i).max(), "a dim is the size of no input's axis");
   }
 }
@@ -167,6 +168,36 @@ void validate_launches(const pb::Program& program, DeviceKind device) {
   }
 }
 
+void validate_measures(const pb::Program& program) {
+  const pb::Plan& plan = program.plan();
+  if (plan.measures().empty()) return;
+  require(plan.streams() == 1 && plan.events() == 0, "a plan that measures dims has several streams");
+  const std::vector<int> stages = stages_of_exprs(program);
+  const auto are_known = [&](const Indices& exprs, int stage) {
+    return std::ranges::all_of(exprs, [&](uint32_t expr) { return stages[expr] <= stage; });
+  };
+  for (const pb::Tensor& input : program.inputs())
+    require(are_known(input.shape_exprs(), 0), "an input's size is measured");
+  uint32_t next = 0;
+  for (int stage = 0; stage < plan.measures_size(); ++stage) {
+    const pb::Measure& measure = plan.measures(stage);
+    require(measure.dim() + int64_t{plan.measures_size()} == program.dims_size() + stage,
+            "a measure has the wrong dim");
+    require(measure.launches() > next && measure.launches() <= plan.launches_size(), "a measure is out of order");
+    const pb::Launch& writer = plan.launches(static_cast<int>(measure.launches() - 1));
+    require(std::ranges::count(writer.buffers(), measure.buffer()) > 0,
+            "a measure's buffer is not the last one written");
+    const pb::Buffer& buffer = plan.buffers(static_cast<int>(measure.buffer()));
+    require(buffer.kind() == pb::Buffer::ARENA && buffer.max_bytes() == sizeof(int64_t),
+            "a measure's buffer is no i64");
+    for (; next < measure.launches(); ++next) {
+      const pb::Launch& launch = plan.launches(static_cast<int>(next));
+      require(are_known(launch.grid_exprs(), stage) && are_known(launch.scalar_exprs(), stage),
+              "a launch uses a dim before it is measured");
+    }
+  }
+}
+
 void validate(const pb::Program& program, uint64_t code_bytes, const std::vector<uint64_t>& pack_bytes) {
   const DeviceKind device = device_of(program);
   validate_exprs(program);
@@ -174,6 +205,7 @@ void validate(const pb::Program& program, uint64_t code_bytes, const std::vector
   for (const pb::Kernel& kernel : program.kernels()) validate_kernel(kernel, device, code_bytes);
   validate_buffers(program, device, pack_bytes);
   validate_launches(program, device);
+  validate_measures(program);
 }
 
 uint64_t validated_size(const pb::Blob& blob) {

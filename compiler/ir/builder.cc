@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -40,8 +41,9 @@ Node constant_node(Op op, Array values) {
 
 }  // namespace
 
-void Builder::add_check(const Expr& value, const std::string& message) {
-  if (is_nonnegative(value)) return;
+void Builder::add_check(const Expr& required, const std::string& message) {
+  if (is_nonnegative(required)) return;
+  const Expr value = required * condition_;
   for (; checks_seen_ < graph_.checks.size(); ++checks_seen_) checked_.insert(graph_.checks[checks_seen_].value);
   if (!checked_.contains(value)) graph_.checks.push_back({value, message});
 }
@@ -56,6 +58,9 @@ NodeId Builder::add(Node node) {
     add_check(extent, message);
   }
   if (node.origins.empty()) node.origins = origins_;
+  // A constant is the same in every branch, and several may share it.
+  const bool is_constant = node.operands.empty() && std::ranges::all_of(node.shape, &Expr::is_constant);
+  node.condition = is_constant ? 1 : condition_;
   return graph_.add(std::move(node));
 }
 
@@ -284,6 +289,17 @@ NodeId Builder::reduce(Op combine, NodeId x, std::vector<int> axes, bool keep_ax
                          .axes = std::move(axes),
                          .combine = combine});
   return keep_axes ? reshape(id, std::move(kept)) : id;
+}
+
+Expr Builder::measure(NodeId count, int64_t most) {
+  if (most <= 0) return 0;
+  const int id = static_cast<int>(graph_.dims.size());
+  graph_.dims.push_back({origins_.empty() ? "count" : "count of " + graph_.origins[origins_[0]], {0, most}, true});
+  // The host reads it in every call, so outside its branch it is 0.
+  const Expr branch = std::exchange(condition_, 1);
+  add({.op = Op::measure, .dtype = DType::i64, .operands = {view(count, {}, {}, {branch - 1})}, .axes = {id}});
+  condition_ = branch;
+  return Expr::dim(id, {0, most});
 }
 
 NodeId Builder::bitcast(NodeId x, DType to) {

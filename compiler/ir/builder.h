@@ -27,12 +27,18 @@ class Builder {
   void set_origins(std::vector<int> origins) { origins_ = std::move(origins); }
   NodeId add(Node node);
 
+  // Of the nodes and requirements added from now on; see Node::condition.
+  const Expr& condition() const { return condition_; }
+  void set_condition(Expr condition) { condition_ = std::move(condition); }
+
   // `what` completes "... must be equal" or "... must be at most", for example "the inner sizes of a matmul".
   void require_equal(const Expr& a, const Expr& b, std::string_view what);
   void require_at_most(const Expr& a, const Expr& b, std::string_view what);
 
   // A range of one size gives a constant and declares nothing.
   Expr dim(std::string name, Interval range);
+  // A dim that takes the value of `count`, an i64 of rank 0, while the model runs. That value lies in 0..`most`.
+  Expr measure(NodeId count, int64_t most);
   NodeId input(std::string name, DType dtype, Shape shape);
   void output(std::string name, NodeId node);
 
@@ -77,10 +83,11 @@ class Builder {
   NodeId conv(NodeId x, NodeId filters, const Shape& positions, std::vector<Window> windows, int64_t groups);
 
  private:
-  void add_check(const Expr& value, const std::string& message);
+  void add_check(const Expr& required, const std::string& message);
 
   Graph& graph_;
   std::vector<int> origins_;
+  Expr condition_ = 1;
   std::set<Expr> checked_;  // the values of the graph's first checks_seen_ checks
   size_t checks_seen_ = 0;
 };

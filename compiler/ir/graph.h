@@ -31,6 +31,8 @@ struct Node {
   // conv:   [N, C, space...] and [O, C/groups, taps...].
   // scatter: the data, then i64 positions and the updates, which share a shape that differs from its only along the
   // axis.
+  // suppress: which are candidates; the f32 top, left, bottom and right; the most intersection over union; the i64 most
+  //           to keep. The last two are equal along a line.
   std::vector<NodeId> operands;
 
   // view, gather: where each axis of the source is read. iota: one expression, the element's value.
@@ -39,7 +41,8 @@ struct Node {
   // view: the source is read where every guard is >= 0; elsewhere the element is `value`.
   std::vector<Expr> guards;
   Scalar value;  // also a splat's
-  // reduce: the axes that it removes, rising. concat, scan, sort, scatter: the one axis.
+  // reduce: the axes that it removes, rising. concat and the line primitives: the one axis.
+  // measure: its dim's number. Only later nodes use that dim.
   // gather: the source axes whose position comes from an operand, not from `index`. A negative position counts from
   //         the end, and one that is still outside the axis is clamped to it.
   std::vector<int> axes;
@@ -49,6 +52,10 @@ struct Node {
   int64_t groups = 1;                 // conv
   std::shared_ptr<const Array> data;  // weight, table
 
+  // 1, or for a node in a branch an expression of the dims that is 0 where the branch is not taken. The node is then
+  // not computed and its requirements need not hold, so what lies outside reads it through a view with a guard.
+  Expr condition = 1;
+
   std::vector<int> origins;  // indices into Graph::origins, rising
 
   int rank() const { return static_cast<int>(shape.size()); }
@@ -57,6 +64,7 @@ struct Node {
 struct Dim {
   std::string name;
   Interval range;
+  bool is_measured = false;  // by a node; otherwise it is the whole size of some input axis
 };
 
 // A requirement on the dims that could not be proved: calls are refused unless value >= 0.
@@ -72,7 +80,7 @@ struct Port {
 
 // Nodes are in topological order, and a node's id is its position. Nothing broadcasts implicitly.
 struct Graph {
-  std::vector<Dim> dims;  // each is the whole size of some input axis
+  std::vector<Dim> dims;  // the measured ones last, in the order of their nodes
   std::vector<Check> checks;
   std::vector<Node> nodes;
   std::vector<Port> inputs;

@@ -231,9 +231,19 @@ class Evaluation {
   std::string bytes_;
 };
 
-// Evaluates what `wanted` needs and no more, dropping each value after its last use.
+// Refuses the call unless each check holds whose dims are all among the first `known`.
+void run_checks(const Graph& graph, const Sizes& dims, int known) {
+  for (const Check& check : graph.checks) {
+    int last = -1;
+    for_each_symbol(check.value, [&](const Atom& dim) { last = std::max(last, dim.id); });
+    if (last < known && evaluate(check.value, dims) < 0) fail(ErrorKind::invalid, "{}", check.message);
+  }
+}
+
+// Evaluates what `wanted` needs and no more, dropping each value after its last use. A node whose condition is 0 is
+// never read, and stays empty.
 std::vector<Array> evaluate_nodes(const Graph& graph, const std::vector<NodeId>& wanted, std::map<NodeId, Array> values,
-                                  std::span<const int64_t> dims) {
+                                  Sizes dims) {
   std::map<NodeId, int> uses;
   for (std::vector<NodeId> pending = wanted; !pending.empty();) {
     const NodeId id = pending.back();
@@ -242,12 +252,21 @@ std::vector<Array> evaluate_nodes(const Graph& graph, const std::vector<NodeId>&
   }
   for (const auto& [id, count] : uses) {
     if (values.contains(id)) continue;
+    const Node& node = graph[id];
     std::vector<Array> operands;
-    for (const NodeId operand : graph[id].operands) {
+    for (const NodeId operand : node.operands) {
       operands.push_back(values.at(operand));
       if (--uses[operand] == 0) values.erase(operand);
     }
-    values[id] = evaluate_node(graph[id], operands, dims);
+    if (node.condition != 1 && !dims.empty() && evaluate(node.condition, dims) == 0) {
+      values[id] = {node.dtype, Sizes(node.rank())};
+    } else if (node.op == Op::measure) {
+      values[id] = operands[0];
+      dims[node.axes[0]] = operands[0].at(0).integer();
+      run_checks(graph, dims, node.axes[0] + 1);
+    } else {
+      values[id] = evaluate_node(node, operands, dims);
+    }
   }
   std::vector<Array> results;
   results.reserve(wanted.size());
@@ -276,13 +295,15 @@ std::vector<Array> interpret(const Graph& graph, std::span<const Array> inputs) 
       if (dim != nullptr && dim->kind == Atom::Kind::dim) dims[dim->id] = inputs[i].shape.at(axis);
     }
   }
-  for (const Check& check : graph.checks) {
-    if (evaluate(check.value, dims) < 0) fail(ErrorKind::invalid, "{}", check.message);
-  }
+  run_checks(graph, dims, static_cast<int>(std::ranges::count(graph.dims, false, &Dim::is_measured)));
   std::vector<NodeId> wanted;
-  wanted.reserve(graph.outputs.size());
   for (const Port& output : graph.outputs) wanted.push_back(output.node);
-  return evaluate_nodes(graph, wanted, std::move(values), dims);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::measure) wanted.push_back(id);
+  }
+  std::vector<Array> results = evaluate_nodes(graph, wanted, std::move(values), dims);
+  results.resize(graph.outputs.size());
+  return results;
 }
 
 }  // namespace preheat

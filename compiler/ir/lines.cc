@@ -44,6 +44,26 @@ Values scatter(const Node& node, Values line, const Values& positions, const Val
   return line;
 }
 
+// In f32, step for step as the kernels do it, since a rounding can decide.
+Values suppress(Values kept, std::span<const Values> operands) {
+  const auto at = [&](int operand, size_t i) { return static_cast<float>(operands[operand][i].real()); };
+  const auto area = [&](size_t i) { return (at(2, i) - at(0, i)) * (at(3, i) - at(1, i)); };
+  int64_t room = operands[5][0].integer();
+  for (size_t i = 0; i < kept.size(); ++i) {
+    if (room <= 0) kept[i] = {};
+    if (kept[i] == Scalar()) continue;
+    --room;
+    for (size_t j = i + 1; j < kept.size() && room > 0; ++j) {
+      const auto overlap = [&](int low) {
+        return std::min(at(low + 2, i), at(low + 2, j)) - std::max(at(low, i), at(low, j));
+      };
+      const float shared = overlap(0) * overlap(1);
+      if (overlap(0) > 0 && overlap(1) > 0 && shared / (area(i) + area(j) - shared) > at(4, i)) kept[j] = {};
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 Array evaluate_lines(const Node& node, std::span<const Array> operands, std::span<const int64_t> dims) {
@@ -62,6 +82,11 @@ Array evaluate_lines(const Node& node, std::span<const Array> operands, std::spa
     if (node.op == Op::scan) values = scan(node, std::move(values));
     if (node.op == Op::sort) values = sort(node, values, operands[0].dtype, evaluate(node.index[0], dims));
     if (node.op == Op::scatter) values = scatter(node, std::move(values), read(operands[1]), read(operands[2]));
+    if (node.op == Op::suppress) {
+      std::vector<Values> rest;
+      for (const Array& operand : operands.subspan(1)) rest.push_back(read(operand));
+      values = suppress(std::move(values), rest);
+    }
     for (int64_t i = 0; i < shape[axis]; ++i) result[place(shape[axis], i)] = values[i];
   }
   return Array::from_scalars(node.dtype, shape, result);

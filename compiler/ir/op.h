@@ -21,11 +21,14 @@ enum class Op {
   reduce,
   matmul,
   conv,
+  measure,  // a copy of an i64 of rank 0, which the host reads and gives to a dim
 
   // Line primitives: each line of the result, along one axis, comes from that line of each operand.
   scan,     // running totals, each element included in its own
   sort,     // the positions of the elements in order; equal ones keep theirs, and NaN is the greatest
   scatter,  // the data, with each update in turn applied at its position; one outside the line is dropped
+  // Which boxes are kept: each candidate in turn, unless it overlaps a kept one too much or enough are kept.
+  suppress,
 
   // Scalar primitives: every operand has the result's shape.
   cast,     // float to integer truncates and saturates, NaN giving 0; integer to integer wraps; to bool is x != 0
@@ -73,7 +76,7 @@ const OpTraits& traits_of(Op op);
 std::optional<Op> op_from_name(std::string_view name);
 inline bool is_scalar_op(Op op) { return op >= Op::cast; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
-inline bool is_line_op(Op op) { return op >= Op::scan && op <= Op::scatter; }
+inline bool is_line_op(Op op) { return op >= Op::scan && op <= Op::suppress; }
 
 // What a scalar primitive means. `operand` is the dtype of the last operand.
 Scalar apply(Op op, DType operand, DType result, std::span<const Scalar> operands);

@@ -156,6 +156,8 @@ class Parser {
       for (const Expr& axis : list) node.axes.push_back(static_cast<int>(axis.constant_term()));
     } else if (name == "window") {
       node.windows.push_back({list.at(0).constant_term(), list.at(1).constant_term(), list.at(2)});
+    } else if (name == "when") {
+      node.condition = list.at(0);
     } else if (name == "groups") {
       node.groups = list.at(0).constant_term();
     } else {

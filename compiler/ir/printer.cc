@@ -30,6 +30,7 @@ std::string attributes(const Node& node, const ExprStyle& style) {
   for (const Window& window : node.windows) {
     text += attribute("window", Shape{window.stride, window.dilation, window.pad}, expr_text);
   }
+  if (node.condition != 1) text += " when(" + expr_text(node.condition) + ")";
   if (node.groups != 1) text += fmt::format(" groups({})", node.groups);
   if (node.op == Op::table && node.data->size() <= kLongestPrintedTable) {
     std::vector<Scalar> values;
@@ -45,7 +46,8 @@ std::string to_text(const Graph& graph) {
   const ExprStyle style = graph.style();
   std::string text;
   for (const Dim& dim : graph.dims) {
-    text += fmt::format("dim {} {}..{}\n", printable(dim.name), dim.range.low, dim.range.high);
+    text += fmt::format("dim {} {}..{}{}\n", printable(dim.name), dim.range.low, dim.range.high,
+                        dim.is_measured ? "  # measured" : "");
   }
   for (const Check& check : graph.checks) {
     text += fmt::format("check {}  # {}\n", to_string(check.value, style), check.message);

@@ -36,7 +36,9 @@ class NodeVerifier {
       case Op::conv: return verify_conv();
       case Op::scan:
       case Op::sort:
-      case Op::scatter: return verify_lines();
+      case Op::scatter:
+      case Op::suppress: return verify_lines();
+      case Op::measure: return verify_measure();
       default: return verify_scalar();
     }
   }
@@ -134,6 +136,13 @@ class NodeVerifier {
     require(operand(0).shape[0] == node_.shape[0] && operand(1).shape[0] == node_.shape[1] &&
                 is_equal(operand(0).shape[1], operand(1).shape[1] * node_.groups) != Answer::no,
             "has operands of the wrong shapes");
+  }
+
+  void verify_measure() const {
+    require_dtype_of(0);
+    require(node_.dtype == DType::i64 && operand(0).rank() == 0 && node_.axes.size() == 1 &&
+                node_.axes[0] < std::ssize(graph_.dims) && graph_.dims[node_.axes[0]].is_measured,
+            "does not give one i64 to a measured dim");
   }
 
   void verify_lines() const {

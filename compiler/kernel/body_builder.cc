@@ -63,6 +63,7 @@ int BodyBuilder::compute_element(NodeId id, const Index& index, const Guards& gu
     case Op::concat: return concat_element(node, index, guards);
     case Op::gather: return gather_element(node, index, guards);
     case Op::reduce: return reduce_element(node, index);
+    case Op::measure: return element(node.operands[0], index, guards);
     case Op::matmul:
     case Op::conv: return emit({.kind = Step::Kind::product, .dtype = node.dtype});
     default: break;

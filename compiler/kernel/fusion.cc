@@ -85,6 +85,7 @@ class Fuser {
     const Node& node = graph_[id];
     const std::vector<Use> uses = std::move(uses_[id]);
     Placement& placement = placements_[id];
+    if (node.op == Op::measure) must_store_[id] = true;
     if (node.op == Op::input) {
       placement.storage = Storage::input;
     } else if (uses.empty() && !must_store_[id]) {
@@ -170,6 +171,7 @@ class Fuser {
       case Op::scan:
       case Op::sort:
       case Op::scatter:
+      case Op::suppress:
         for (const NodeId view : node.operands) {
           must_store_[graph_[view].guards.empty() && !is_output_[view] ? graph_[view].operands[0] : view] = true;
         }

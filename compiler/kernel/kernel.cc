@@ -110,7 +110,8 @@ Expr work_per_point(const Kernel& kernel) {
   Expr work;
   for (const Sweep& sweep : kernel.sweeps) work += iterations(sweep.loops) * std::ssize(sweep.steps);
   if (kernel.contraction) work += kernel.contraction->tap.extent * kernel.contraction->depth.extent * 2;
-  if (const auto& line = kernel.line) work += line->along.extent * (line->op == Op::sort ? 32 : 2) + line->count * 4;
+  if (const auto& line = kernel.line)
+    work += line->along.extent * (line->op == Op::scan || line->op == Op::scatter ? 2 : 32) + line->count * 4;
   return work;
 }
 

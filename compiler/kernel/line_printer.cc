@@ -12,9 +12,9 @@ constexpr std::string_view kAlgorithms[] = {
 #include "sort.h.inc"
     ,
 #include "scatter.h.inc"
+    ,
+#include "suppress.h.inc"
 };
-
-constexpr const char* kAccessNames[] = {"RESULT", "SOURCE", "POSITION", "UPDATE"};
 
 }  // namespace
 
@@ -29,8 +29,12 @@ void print_line(SourceWriter& out, const Kernel& kernel, int threads) {
   for (size_t i = 0; i < line.accesses.size(); ++i) {
     const Access& access = line.accesses[i];
     Step step = {.kind = Step::Kind::load, .dtype = kernel.parameters[access.parameter].dtype, .access = access};
-    const int var = line.along.var + (i < 2 ? 0 : 1);
-    out.line("#define {}(i{}) ({})", kAccessNames[i], var, step_text(kernel, step, {}));
+    const int var = line.along.var + (line.op == Op::scatter && i >= 2 ? 1 : 0);
+    out.line("#define {}(i{}) ({})",
+             i == 0   ? "RESULT"
+             : i == 1 ? "SOURCE"
+                      : fmt::format("OPERAND_{}", i - 1),
+             var, step_text(kernel, step, {}));
     step.kind = Step::Kind::store;
     if (i == 0)
       out.line("#define SET_RESULT(i{}, value) {}", var, step_text(kernel, step, std::vector<std::string>{"value"}));
@@ -39,7 +43,7 @@ void print_line(SourceWriter& out, const Kernel& kernel, int threads) {
     out.line("#define DESCENDING {}", line.combine == Op::max ? 1 : 0);
   } else if (line.combine == Op::select) {
     out.line("#define COMBINE(a, b) b");
-  } else {
+  } else if (line.op != Op::suppress) {
     out.line("#define COMBINE(a, b) ({})",
              compute_text(line.combine, dtype, dtype, std::vector<std::string>{"a", "b"}));
     out.line("#define IDENTITY {}", constant_text(dtype, identity_of(line.combine, dtype)));

@@ -11,7 +11,7 @@ namespace preheat {
 // The algorithms are in lines/, and are written in terms of these macros, whose arguments are plain names:
 //   THREADS, MEMBER, LENGTH, COUNT   as above, and as in Line
 //   VALUE                            the type in which an element of the first operand is held
-//   SOURCE(i), POSITION(i), UPDATE(i), RESULT(i), SET_RESULT(i, value)
+//   SOURCE(i), OPERAND_1(i), ..., RESULT(i), SET_RESULT(i, value)
 //   COMBINE(a, b), IDENTITY          or, for sort, DESCENDING
 void print_line(SourceWriter& out, const Kernel& kernel, int threads);
 

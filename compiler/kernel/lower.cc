@@ -125,8 +125,7 @@ void lower_lines(const Graph& graph, const Node& root, const Placement& placemen
   index[axis] = line.along.index();
   line.accesses.push_back({.offset = element_offset(root.shape, placement.order, index)});
   line.accesses.push_back(body.operand_access(root.operands[0], index));
-  if (root.op != Op::scatter) return;
-  index[axis] = body.new_loop(line.count).index();
+  if (root.op == Op::scatter) index[axis] = body.new_loop(line.count).index();
   for (const NodeId operand : std::span(root.operands).subspan(1)) {
     line.accesses.push_back(body.operand_access(operand, index));
   }

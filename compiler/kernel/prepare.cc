@@ -13,8 +13,12 @@ constexpr size_t kMostParts = 16;
 
 NodeId add_copy(Graph& graph, NodeId source) {
   const Node& node = graph[source];
-  return graph.add(
-      {.op = Op::view, .dtype = node.dtype, .shape = node.shape, .operands = {source}, .index = axis_vars(node.shape)});
+  return graph.add({.op = Op::view,
+                    .dtype = node.dtype,
+                    .shape = node.shape,
+                    .operands = {source},
+                    .index = axis_vars(node.shape),
+                    .condition = node.condition});
 }
 
 NodeId concat_tree(Builder& builder, std::vector<NodeId> parts, int axis) {

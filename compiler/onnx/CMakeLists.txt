@@ -10,5 +10,6 @@ preheat_component(preheat_onnx
           ops_activation.cc ops_conv.cc ops_create.cc ops_index.cc ops_layout.cc ops_math.cc ops_matmul.cc
           ops_norm.cc ops_reduce.cc ops_resize.cc ops_scatter.cc outline.cc
           interpolation.cc ops_loss.cc ops_recurrent.cc ops_sample.cc ops_signal.cc ops_text.cc
+          graph_lowering.cc ops_control.cc ops_select.cc stored_tensor.cc
   USES preheat_ir)
 preheat_add_proto(preheat_onnx ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto)

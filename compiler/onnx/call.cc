@@ -177,6 +177,10 @@ std::vector<std::string> Call::strings_attribute(std::string_view name, std::vec
   return attribute<std::vector<std::string>>(name, std::move(fallback));
 }
 
+std::vector<Tensor> Call::lower_subgraph(std::string_view name, const std::vector<Tensor>& inputs) {
+  return lowering_.lower_subgraph(*attribute<Subgraph>(name, std::nullopt), inputs);
+}
+
 Array Call::tensor_attribute(std::string_view name) {
   return load_tensor(attribute<StoredTensor>(name, {}), lowering_.read_external);
 }

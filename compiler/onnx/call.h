@@ -18,6 +18,8 @@ struct Lowering {
   KnownValues& known;
   int64_t opset;
   const ExternalDataReader& read_external;
+  // A subgraph's outputs, from its inputs and what it captures where the node stands.
+  std::function<std::vector<Tensor>(const OnnxGraph&, const std::vector<Tensor>&)> lower_subgraph;
 };
 
 // One ONNX node, as its operator's function sees it. It notes which inputs and attributes that function reads, so
@@ -59,6 +61,8 @@ class Call {
   std::vector<double> floats_attribute(std::string_view name, std::optional<std::vector<double>> fallback = {});
   std::vector<std::string> strings_attribute(std::string_view name, std::vector<std::string> fallback);
   Array tensor_attribute(std::string_view name);
+  // The outputs of the subgraph in that attribute. Each call adds its nodes again.
+  std::vector<Tensor> lower_subgraph(std::string_view name, const std::vector<Tensor>& inputs);
   // An integer attribute that must be at least 1.
   int64_t positive_attribute(std::string_view name, std::optional<int64_t> fallback = {});
   // For an attribute that cannot change the result.

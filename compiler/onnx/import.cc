@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <set>
-#include <unordered_map>
 #include <unordered_set>
 
+#include "onnx/graph_lowering.h"
 #include "onnx/operators.h"
 #include "onnx/signature.h"
 
@@ -19,7 +19,7 @@ namespace {
 
 constexpr size_t kNodesNamed = 5;
 
-void refuse_operators(const ModelFile& model, const std::vector<UnsupportedOperator>& operators) {
+void refuse_operators(const std::vector<UnsupportedOperator>& operators) {
   if (operators.empty()) return;
   std::string list;
   for (const auto& [name, nodes] : operators) {
@@ -28,39 +28,7 @@ void refuse_operators(const ModelFile& model, const std::vector<UnsupportedOpera
     if (nodes.size() > kNodesNamed) list += fmt::format(" and {} more", nodes.size() - kNodesNamed);
   }
   fail(ErrorKind::invalid, "these operators are not supported:{}\n{}", list,
-       model.has_functions ? "If they are the model's own functions, expand them with onnx.inliner."
-                           : "Export the model without them; docs/onnx.md lists what imports.");
-}
-
-// Each node after those that feed it, and otherwise in the file's order.
-std::vector<int> topological_order(const std::vector<OnnxNode>& nodes) {
-  std::unordered_map<std::string_view, int> producers;
-  for (int i = 0; i < std::ssize(nodes); ++i) {
-    for (const std::string& output : nodes[i].outputs) {
-      if (!output.empty()) producers.emplace(output, i);
-    }
-  }
-  enum class State { unseen, open, done };
-  std::vector<State> states(nodes.size());
-  std::vector<size_t> next_input(nodes.size());
-  std::vector<int> order;
-  for (int root = 0; root < std::ssize(nodes); ++root) {
-    if (states[root] == State::done) continue;
-    for (std::vector<int> path = {root}; !path.empty();) {
-      const int node = path.back();
-      states[node] = State::open;
-      if (next_input[node] == nodes[node].inputs.size()) {
-        states[node] = State::done;
-        order.push_back(node);
-        path.pop_back();
-      } else if (const auto found = producers.find(nodes[node].inputs[next_input[node]++]); found != producers.end()) {
-        const State state = states[found->second];
-        if (state == State::open) require(false, fmt::format("node {} depends on itself", quote(nodes[node].name)));
-        if (state == State::unseen) path.push_back(found->second);
-      }
-    }
-  }
-  return order;
+       "Export the model without them; docs/onnx.md lists what imports.");
 }
 
 // Drops what only served to work out shapes.
@@ -70,6 +38,7 @@ void remove_unused_nodes(Graph& graph) {
     for (const Port& port : *ports) used[port.node] = true;
   }
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (graph[id].op == Op::measure) used[id] = true;
     if (!used[id]) continue;
     for (const NodeId operand : graph[id].operands) used[operand] = true;
   }
@@ -87,104 +56,40 @@ void remove_unused_nodes(Graph& graph) {
   }
 }
 
-class Importer {
- public:
-  Importer(const ModelFile& model, const ExternalDataReader& read_external)
-      : model_(model), lowering_{builder_, known_, model.opset, read_external} {}
-
-  Graph run(const ImportOptions& options) && {
-    for (const StoredTensor& tensor : model_.initializers) initializers_[tensor.name] = &tensor;
-    for (const OnnxNode& node : model_.nodes) wanted_.insert(node.inputs.begin(), node.inputs.end());
-    wanted_.insert(model_.outputs.begin(), model_.outputs.end());
-    wanted_.erase("");
-
-    const std::vector<NodeId> inputs = declare_inputs(model_, options, builder_);
-    for (size_t i = 0; i < inputs.size(); ++i) define(model_.inputs[i].name, inputs[i]);
-    for (const int node : topological_order(model_.nodes)) lower_naming_errors(model_.nodes[node]);
-
-    require(!model_.outputs.empty(), "it has no outputs");
-    builder_.set_origins({});
-    std::unordered_set<std::string_view> listed;
-    for (const std::string& name : model_.outputs) {
-      if (listed.insert(name).second) builder_.output(name, value_of(name).id());
-    }
-    remove_unused_nodes(graph_);
-    return std::move(graph_);
+Graph import_graph(const ModelFile& model, const ImportOptions& options, const ExternalDataReader& read_external) {
+  Graph graph;
+  Builder builder(graph);
+  const std::vector<Tensor> outputs =
+      lower_model(model, declare_inputs(model, options, builder), builder, read_external);
+  builder.set_origins({});
+  std::unordered_set<std::string_view> listed;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (listed.insert(model.outputs[i]).second) builder.output(model.outputs[i], outputs[i].id());
   }
+  remove_unused_nodes(graph);
+  return graph;
+}
 
- private:
-  void define(const std::string& name, NodeId node) {
-    const bool first = !initializers_.contains(name) && values_.emplace(name, node).second;
-    if (!first) require(false, fmt::format("{} is defined twice", quote(name)));
-  }
-
-  // Initializers load when first used, so an unused one of an unsupported type does no harm.
-  Tensor value_of(const std::string& name) {
-    if (const auto found = values_.find(name); found != values_.end()) return {builder_, found->second};
-    const auto stored = initializers_.find(name);
-    require(stored != initializers_.end(), fmt::format("nothing defines {}", quote(name)));
-    const Tensor value = constant(builder_, load_tensor(*stored->second, lowering_.read_external));
-    values_.emplace(name, value.id());
-    return value;
-  }
-
-  // A tensor whose elements are known starts afresh from them, which cuts off the nodes that computed them.
-  Tensor settle(Tensor x) {
-    const Known* known = known_.find(x.id());
-    if (known == nullptr || known->from_weights || is_float(x.dtype()) || graph_[x.id()].operands.empty()) return x;
-    std::vector<Expr> values;
-    for (const Element& element : known->elements) values.push_back(element.integer());
-    return from_exprs(builder_, x.shape(), values, x.dtype());
-  }
-
-  void lower(const OnnxNode& node) {
-    const Operator& row = *find_operator(node.op);
-    std::vector<std::optional<Tensor>> inputs;
-    for (const std::string& name : node.inputs) {
-      inputs.push_back(name.empty() ? std::nullopt : std::optional(value_of(name)));
-    }
-    std::optional<DType> round_to;
-    if (row.compute == Compute::in_f32 && !inputs.empty() && inputs[0]) {
-      round_to = inputs[0]->dtype();
-      for (std::optional<Tensor>& input : inputs) {
-        if (input && is_half(input->dtype())) input = input->cast(DType::f32);
+// The model's graph, the functions that it calls, and the subgraphs of both.
+void for_each_used_graph(const ModelFile& model, const std::function<void(const OnnxGraph&)>& visit) {
+  std::vector<const OnnxGraph*> roots = {&model};
+  std::set<const OnnxGraph*> seen;
+  for (size_t i = 0; i < roots.size(); ++i) {
+    for_each_graph(*roots[i], [&](const OnnxGraph& graph) {
+      visit(graph);
+      for (const OnnxNode& node : graph.nodes) {
+        const auto called = model.functions.find(node.op);
+        if (called != model.functions.end() && seen.insert(&called->second).second) roots.push_back(&called->second);
       }
-    }
-    Call call(lowering_, node, std::move(inputs));
-    const Tensor result = row.lower(call);
-    call.set_output(0, round_to && is_half(*round_to) ? result.cast(*round_to) : result);
-    call.refuse_unread();
-    for (int i = 0; i < call.output_count(); ++i) {
-      if (!wanted_.contains(node.outputs[i])) continue;
-      if (!call.output(i)) unsupported(fmt::format("output {} ({})", i, quote(node.outputs[i])));
-      define(node.outputs[i], settle(*call.output(i)).id());
-    }
+    });
   }
+}
 
-  void lower_naming_errors(const OnnxNode& node) {
-    builder_.set_origins({static_cast<int>(graph_.origins.size())});
-    graph_.origins.push_back(node.name);
-    const std::string where = fmt::format("node {} ({}): ", quote(node.name), node.op);
-    const size_t earlier_checks = graph_.checks.size();
-    try {
-      lower(node);
-    } catch (const UnboundInputs& error) {
-      throw UnboundInputs(where + error.what(), error.inputs);
-    } catch (const Error& error) {
-      throw Error(error.kind(), where + error.what());
-    }
-    for (size_t i = earlier_checks; i < graph_.checks.size(); ++i) graph_.checks[i].message.insert(0, where);
-  }
-
-  const ModelFile& model_;
-  Graph graph_;
-  Builder builder_{graph_};
-  KnownValues known_{graph_};
-  Lowering lowering_;
-  std::unordered_map<std::string_view, const StoredTensor*> initializers_;
-  std::unordered_map<std::string_view, NodeId> values_;
-  std::unordered_set<std::string_view> wanted_;
-};
+void add_locations(const StoredTensor* tensor, std::set<std::string>& locations) {
+  if (tensor == nullptr) return;
+  if (tensor->external) locations.insert(tensor->external->location);
+  for (const StoredTensor& part : tensor->sparse) add_locations(&part, locations);
+}
 
 }  // namespace
 }  // namespace importer
@@ -194,13 +99,15 @@ OnnxModel::OnnxModel(Bytes file, std::string label)
 
 std::vector<std::string> OnnxModel::external_locations() const {
   std::set<std::string> locations;
-  const auto note = [&](const importer::StoredTensor* tensor) {
-    if (tensor != nullptr && tensor->external) locations.insert(tensor->external->location);
+  const auto add_attributes = [&](const std::vector<importer::Attribute>& attributes) {
+    for (const auto& one : attributes)
+      importer::add_locations(std::get_if<importer::StoredTensor>(&one.value), locations);
   };
-  for (const importer::StoredTensor& tensor : parsed_->file.initializers) note(&tensor);
-  for (const importer::OnnxNode& node : parsed_->file.nodes) {
-    for (const auto& attribute : node.attributes) note(std::get_if<importer::StoredTensor>(&attribute.value));
-  }
+  importer::for_each_used_graph(parsed_->file, [&](const importer::OnnxGraph& graph) {
+    for (const importer::StoredTensor& tensor : graph.initializers) importer::add_locations(&tensor, locations);
+    for (const importer::OnnxNode& node : graph.nodes) add_attributes(node.attributes);
+  });
+  for (const auto& [name, function] : parsed_->file.functions) add_attributes(function.defaults);
   return {locations.begin(), locations.end()};
 }
 
@@ -208,9 +115,12 @@ std::vector<DeclaredInput> OnnxModel::inputs() const { return parsed_->file.inpu
 
 std::vector<UnsupportedOperator> OnnxModel::unsupported_operators() const {
   std::map<std::string, std::vector<std::string>> nodes_by_operator;
-  for (const importer::OnnxNode& node : parsed_->file.nodes) {
-    if (importer::find_operator(node.op) == nullptr) nodes_by_operator[node.op].push_back(node.name);
-  }
+  importer::for_each_used_graph(parsed_->file, [&](const importer::OnnxGraph& graph) {
+    for (const importer::OnnxNode& node : graph.nodes) {
+      const bool is_known = importer::find_operator(node.op) != nullptr || parsed_->file.functions.contains(node.op);
+      if (!is_known) nodes_by_operator[node.op].push_back(node.name);
+    }
+  });
   std::vector<UnsupportedOperator> operators;
   for (auto& [name, nodes] : nodes_by_operator) operators.push_back({name, std::move(nodes)});
   return operators;
@@ -226,12 +136,12 @@ Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& 
     return files[location];
   };
   try {
-    importer::refuse_operators(model, unsupported_operators());
+    importer::refuse_operators(unsupported_operators());
     if (model.opset < kOldestOpset || model.opset > kNewestOpset) {
       fail(ErrorKind::invalid, "it uses opset {}, and Preheat reads {} to {}; export it with one of those, or use {}",
            model.opset, kOldestOpset, kNewestOpset, "onnx.version_converter");
     }
-    return importer::Importer(model, read_once).run(options);
+    return importer::import_graph(model, options, read_once);
   } catch (const UnboundInputs& error) {
     throw UnboundInputs(fmt::format("{}: {}", printable(model.label), error.what()), error.inputs);
   } catch (const Error& error) {

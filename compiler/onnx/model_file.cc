@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <set>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -109,8 +110,17 @@ StoredTensor read_tensor(const TensorProto& proto, const Bytes& file) {
   return tensor;
 }
 
+StoredTensor read_sparse(const onnx_pb::SparseTensorProto& proto, const Bytes& file) {
+  StoredTensor tensor{proto.values().name(), proto.values().data_type(), {proto.dims().begin(), proto.dims().end()}};
+  tensor.sparse = {read_tensor(proto.values(), file), read_tensor(proto.indices(), file)};
+  return tensor;
+}
+
+OnnxGraph read_graph(const onnx_pb::GraphProto& proto, const Bytes& file);
+
 Attribute read_attribute(const AttributeProto& proto, const Bytes& file) {
   const std::string& name = proto.name();
+  if (!proto.ref_attr_name().empty()) return {.name = name, .reference = proto.ref_attr_name()};
   switch (proto.type()) {
     case AttributeProto::INT: return {name, proto.i()};
     case AttributeProto::FLOAT: return {name, double{proto.f()}};
@@ -120,21 +130,13 @@ Attribute read_attribute(const AttributeProto& proto, const Bytes& file) {
     case AttributeProto::STRINGS:
       return {name, std::vector<std::string>(proto.strings().begin(), proto.strings().end())};
     case AttributeProto::TENSOR: return {name, read_tensor(proto.t(), file)};
+    case AttributeProto::SPARSE_TENSOR: return {name, read_sparse(proto.sparse_tensor(), file)};
+    case AttributeProto::GRAPH: return {name, std::make_shared<const OnnxGraph>(read_graph(proto.g(), file))};
     default: return {name};
   }
 }
 
 bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-OnnxNode read_node(const onnx_pb::NodeProto& proto, const Bytes& file) {
-  OnnxNode node{.name = proto.name(),
-                .op = is_default_domain(proto.domain()) ? proto.op_type() : proto.domain() + "." + proto.op_type(),
-                .inputs = {proto.input().begin(), proto.input().end()},
-                .outputs = {proto.output().begin(), proto.output().end()}};
-  if (node.name.empty()) node.name = proto.op_type() + ":" + (node.outputs.empty() ? "" : node.outputs[0]);
-  for (const AttributeProto& attribute : proto.attribute()) node.attributes.push_back(read_attribute(attribute, file));
-  return node;
-}
 
 DeclaredInput read_input(const onnx_pb::ValueInfoProto& proto) {
   if (!proto.type().has_tensor_type()) return {proto.name(), "non-tensor"};
@@ -150,17 +152,83 @@ DeclaredInput read_input(const onnx_pb::ValueInfoProto& proto) {
   return input;
 }
 
-Bytes external_bytes(const StoredTensor& tensor, uint64_t size, const ExternalDataReader& read_external) {
-  const ExternalData& external = *tensor.external;
-  const Bytes file = read_external(external.location);
-  const uint64_t length = external.length.value_or(size);
-  if (external.offset > file.view.size() || length > file.view.size() - external.offset) {
-    fail(ErrorKind::invalid,
-         "tensor {} needs {} bytes at offset {} of {}, which has only {}; that file is truncated or belongs to "
-         "another model, so download or export both again",
-         quote(tensor.name), length, external.offset, quote(external.location), file.view.size());
+std::string operator_name(const std::string& domain, const std::string& name, std::string_view fields,
+                          int overload_field) {
+  std::string full = is_default_domain(domain) ? name : domain + "." + name;
+  for_each_message(fields, overload_field, [&](std::string_view overload) {
+    if (!overload.empty()) full += ":" + std::string(overload);
+  });
+  return full;
+}
+
+void add_captures(const OnnxGraph& graph, std::set<std::string>& captures) {
+  std::unordered_set<std::string_view> defined = {""};
+  for (const DeclaredInput& input : graph.inputs) defined.insert(input.name);
+  for (const StoredTensor& tensor : graph.initializers) defined.insert(tensor.name);
+  for (const OnnxNode& node : graph.nodes) defined.insert(node.outputs.begin(), node.outputs.end());
+  const auto add = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      if (!defined.contains(name)) captures.insert(name);
+    }
+  };
+  add(graph.outputs);
+  for (const OnnxNode& node : graph.nodes) {
+    add(node.inputs);
+    add(node.captures);
   }
-  return {file.view.substr(external.offset, length), file.owner};
+}
+
+OnnxNode read_node(const onnx_pb::NodeProto& proto, const Bytes& file) {
+  OnnxNode node{.name = proto.name(),
+                .op = operator_name(proto.domain(), proto.op_type(), proto.unknown_fields(), kNodeOverloadField),
+                .inputs = {proto.input().begin(), proto.input().end()},
+                .outputs = {proto.output().begin(), proto.output().end()}};
+  if (node.name.empty()) node.name = proto.op_type() + ":" + (node.outputs.empty() ? "" : node.outputs[0]);
+  std::set<std::string> captures;
+  for (const AttributeProto& attribute : proto.attribute()) {
+    node.attributes.push_back(read_attribute(attribute, file));
+    if (const auto* graph = std::get_if<Subgraph>(&node.attributes.back().value)) add_captures(**graph, captures);
+  }
+  node.captures.assign(captures.begin(), captures.end());
+  return node;
+}
+
+OnnxGraph read_graph(const onnx_pb::GraphProto& proto, const Bytes& file) {
+  OnnxGraph graph;
+  for (const TensorProto& tensor : proto.initializer()) graph.initializers.push_back(read_tensor(tensor, file));
+  for (const auto& tensor : proto.sparse_initializer()) graph.initializers.push_back(read_sparse(tensor, file));
+  std::unordered_set<std::string_view> initialized;
+  for (const StoredTensor& tensor : graph.initializers) initialized.insert(tensor.name);
+  for (const auto& input : proto.input()) {
+    if (!initialized.contains(input.name())) graph.inputs.push_back(read_input(input));
+  }
+  for (const auto& output : proto.output()) graph.outputs.push_back(output.name());
+  for (const auto& node : proto.node()) graph.nodes.push_back(read_node(node, file));
+  return graph;
+}
+
+int64_t default_opset(const auto& proto, int64_t otherwise) {
+  for (const auto& opset : proto.opset_import()) {
+    if (is_default_domain(opset.domain())) otherwise = opset.version();
+  }
+  return otherwise;
+}
+
+OnnxFunction read_function(const onnx_pb::FunctionProto& proto, const Bytes& file, int64_t model_opset) {
+  OnnxFunction function;
+  function.opset = default_opset(proto, model_opset);
+  for (const std::string& input : proto.input()) function.inputs.push_back({input});
+  function.outputs.assign(proto.output().begin(), proto.output().end());
+  for (const auto& node : proto.node()) function.nodes.push_back(read_node(node, file));
+  // Through its encoding, which has the field whether or not the schema does.
+  for_each_message(proto.SerializeAsString(), kFunctionDefaultsField, [&](std::string_view bytes) {
+    AttributeProto attribute;
+    if (!attribute.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+      fail(ErrorKind::invalid, "the function {} has a damaged attribute; export the model again", quote(proto.name()));
+    }
+    function.defaults.push_back(read_attribute(attribute, file));
+  });
+  return function;
 }
 
 }  // namespace
@@ -176,26 +244,22 @@ ModelFile parse_model_file(const Bytes& file, std::string label) {
     fail(ErrorKind::invalid, "{} is not an ONNX model: {}", quote(label),
          ancient ? "it predates opsets; export it again" : diagnose(file.view));
   }
-  const onnx_pb::GraphProto& graph = proto.graph();
-  if (!graph.sparse_initializer().empty()) {
-    fail(ErrorKind::invalid, "{} has sparse initializers, which are not supported; store them dense", quote(label));
+  ModelFile model{read_graph(proto.graph(), file), std::move(label), default_opset(proto, 0)};
+  for (const onnx_pb::FunctionProto& function : proto.functions()) {
+    const std::string name =
+        operator_name(function.domain(), function.name(), function.SerializeAsString(), kFunctionOverloadField);
+    model.functions[name] = read_function(function, file, model.opset);
   }
-
-  ModelFile model{.label = std::move(label), .has_functions = !proto.functions().empty()};
-  for (const auto& opset : proto.opset_import()) {
-    if (is_default_domain(opset.domain())) model.opset = opset.version();
-  }
-  std::unordered_set<std::string_view> initialized;
-  for (const TensorProto& tensor : graph.initializer()) {
-    model.initializers.push_back(read_tensor(tensor, file));
-    initialized.insert(tensor.name());
-  }
-  for (const auto& input : graph.input()) {
-    if (!initialized.contains(input.name())) model.inputs.push_back(read_input(input));
-  }
-  for (const auto& output : graph.output()) model.outputs.push_back(output.name());
-  for (const auto& node : graph.node()) model.nodes.push_back(read_node(node, file));
   return model;
+}
+
+void for_each_graph(const OnnxGraph& graph, const std::function<void(const OnnxGraph&)>& visit) {
+  visit(graph);
+  for (const OnnxNode& node : graph.nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.value)) for_each_graph(**subgraph, visit);
+    }
+  }
 }
 
 DType dtype_of(int64_t onnx_type) {
@@ -205,23 +269,6 @@ DType dtype_of(int64_t onnx_type) {
          type_name(onnx_type));
   }
   return *dtype;
-}
-
-Array load_tensor(const StoredTensor& tensor, const ExternalDataReader& read_external) {
-  limit_rank(tensor.shape.size(), "tensor " + quote(tensor.name));
-  Array array{dtype_of(tensor.type), tensor.shape};
-  auto size = static_cast<int64_t>(size_of(array.dtype));
-  for (const int64_t extent : tensor.shape) {
-    if (extent < 0 || __builtin_mul_overflow(size, extent, &size)) {
-      fail(ErrorKind::invalid, "tensor {} has an impossible shape; export the model again", quote(tensor.name));
-    }
-  }
-  array.bytes = tensor.external ? external_bytes(tensor, size, read_external) : tensor.bytes;
-  if (std::ssize(array.bytes.view) != size) {
-    fail(ErrorKind::invalid, "tensor {} has {} bytes of data, and its shape needs {}; export the model again",
-         quote(tensor.name), array.bytes.view.size(), size);
-  }
-  return array;
 }
 
 }  // namespace preheat::importer

@@ -23,6 +23,7 @@ struct Operator {
 const Operator* find_operator(std::string_view name);
 
 std::span<const Operator> activation_operators();
+std::span<const Operator> control_operators();
 std::span<const Operator> conv_operators();
 std::span<const Operator> create_operators();
 std::span<const Operator> index_operators();
@@ -36,6 +37,7 @@ std::span<const Operator> reduce_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> sample_operators();
 std::span<const Operator> scatter_operators();
+std::span<const Operator> select_operators();
 std::span<const Operator> signal_operators();
 std::span<const Operator> text_operators();
 

@@ -22,6 +22,7 @@ Array constant_value(Call& call) {
     for (const double value : call.floats_attribute("value_floats")) values.push_back(Scalar::from_real(value));
     return Array::from_scalars(DType::f32, {std::ssize(values)}, values);
   }
+  if (call.has_attribute("sparse_value")) return call.tensor_attribute("sparse_value");
   if (!call.has_attribute("value")) call.refuse_unread();
   return call.tensor_attribute("value");
 }

@@ -35,15 +35,13 @@ class Outliner {
 
   ModelOutline run(const importer::ModelFile& model) && {
     add("opset", std::to_string(model.opset));
-    for (const DeclaredInput& input : model.inputs) {
-      add("input " + input.name,
-          input.shape ? fmt::format("{} [{}]", input.dtype, fmt::join(*input.shape, ", ")) : input.dtype);
+    add_graph("", model);
+    for (const auto& [name, function] : model.functions) {
+      const std::string prefix = fmt::format("function {}: ", name);
+      add_node(prefix,
+               {.name = "defaults", .op = fmt::format("opset {}", function.opset), .attributes = function.defaults});
+      add_graph(prefix, function);
     }
-    for (const importer::OnnxNode& node : model.nodes) add_node(node);
-    for (const StoredTensor& tensor : model.initializers) {
-      add("tensor " + tensor.name, form_of(tensor), note_values(tensor.name, tensor));
-    }
-    add("outputs", fmt::format("{}", fmt::join(model.outputs, ", ")));
     return std::move(outline_);
   }
 
@@ -65,7 +63,19 @@ class Outliner {
     return "";
   }
 
-  void add_node(const importer::OnnxNode& node) {
+  void add_graph(const std::string& prefix, const importer::OnnxGraph& graph) {
+    for (const DeclaredInput& input : graph.inputs) {
+      add(prefix + "input " + input.name,
+          input.shape ? fmt::format("{} [{}]", input.dtype, fmt::join(*input.shape, ", ")) : input.dtype);
+    }
+    for (const importer::OnnxNode& node : graph.nodes) add_node(prefix, node);
+    for (const StoredTensor& tensor : graph.initializers) {
+      add(prefix + "tensor " + tensor.name, form_of(tensor), note_values(tensor.name, tensor));
+    }
+    add(prefix + "outputs", fmt::format("{}", fmt::join(graph.outputs, ", ")));
+  }
+
+  void add_node(const std::string& prefix, const importer::OnnxNode& node) {
     std::string form = fmt::format("{} = {}({})", fmt::join(node.outputs, ", "), node.op, fmt::join(node.inputs, ", "));
     std::string hidden;
     for (const importer::Attribute& attribute : node.attributes) {
@@ -73,13 +83,18 @@ class Outliner {
       if (const auto* tensor = std::get_if<StoredTensor>(&attribute.value)) {
         hidden += note_values(node.outputs.empty() ? node.name : node.outputs[0], *tensor);
       }
+      if (const auto* graph = std::get_if<importer::Subgraph>(&attribute.value)) {
+        add_graph(fmt::format("{}{} of {}: ", prefix, attribute.name, node.name), **graph);
+      }
+      if (!attribute.reference.empty()) text = "@" + attribute.reference;
       if (text.size() > kLongestShownAttribute) hidden += std::exchange(text, "...");
       form += fmt::format(" {}={}", attribute.name, text);
     }
-    add("node " + node.name, std::move(form), hidden.empty() ? "" : xxh3(hidden));
+    add(prefix + "node " + node.name, std::move(form), hidden.empty() ? "" : xxh3(hidden));
   }
 
   static std::string describe(std::monostate /*other*/) { return "?"; }
+  static std::string describe(const importer::Subgraph& /*graph*/) { return "graph"; }
   static std::string describe(const StoredTensor& tensor) { return form_of(tensor); }
   template <typename Number>
   static std::string describe(const std::vector<Number>& numbers) {

@@ -8,13 +8,6 @@
 namespace preheat::importer {
 namespace {
 
-template <typename Visit>
-void for_each_message(std::string_view parent, int number, Visit visit) {
-  while (const std::optional<WireField> field = take_field(parent)) {
-    if (field->delimited && field->number == number) visit(field->payload);
-  }
-}
-
 class NodeCounter {
  public:
   explicit NodeCounter(std::string_view label) : label_(label) {}
@@ -30,11 +23,13 @@ class NodeCounter {
 
   void add_node(std::string_view node, int depth) {
     ++nodes_;
-    for_each_message(node, onnx_pb::NodeProto::kAttributeFieldNumber, [&](std::string_view attribute) {
-      const auto add_subgraph = [&](std::string_view graph) { add_graph(graph, depth + 1); };
-      for_each_message(attribute, onnx_pb::AttributeProto::kGFieldNumber, add_subgraph);
-      for_each_message(attribute, onnx_pb::AttributeProto::kGraphsFieldNumber, add_subgraph);
-    });
+    for_each_message(node, onnx_pb::NodeProto::kAttributeFieldNumber, [&](auto one) { add_attribute(one, depth); });
+  }
+
+  void add_attribute(std::string_view attribute, int depth) {
+    const auto add_subgraph = [&](std::string_view graph) { add_graph(graph, depth + 1); };
+    for_each_message(attribute, onnx_pb::AttributeProto::kGFieldNumber, add_subgraph);
+    for_each_message(attribute, onnx_pb::AttributeProto::kGraphsFieldNumber, add_subgraph);
   }
 
   int64_t nodes() const { return nodes_; }
@@ -51,6 +46,7 @@ void refuse_oversized_graph(std::string_view file, std::string_view label) {
   for_each_message(file, onnx_pb::ModelProto::kGraphFieldNumber, [&](auto graph) { counter.add_graph(graph, 0); });
   for_each_message(file, onnx_pb::ModelProto::kFunctionsFieldNumber, [&](std::string_view function) {
     for_each_message(function, onnx_pb::FunctionProto::kNodeFieldNumber, [&](auto node) { counter.add_node(node, 0); });
+    for_each_message(function, kFunctionDefaultsField, [&](auto attribute) { counter.add_attribute(attribute, 0); });
   });
   if (counter.nodes() > kMostNodes) {
     fail(ErrorKind::invalid,

@@ -29,7 +29,7 @@ void append_delimited(std::string& message, int number, std::string_view payload
 }
 
 // The messages on the way from a model to its tensors.
-enum class Message { model, graph, node, attribute, tensor, other };
+enum class Message { model, graph, node, attribute, function, sparse, tensor, other };
 
 Message message_in(Message parent, int number) {
   if (parent == Message::model && number == onnx_pb::ModelProto::kGraphFieldNumber) return Message::graph;
@@ -37,6 +37,15 @@ Message message_in(Message parent, int number) {
   if (parent == Message::graph && number == onnx_pb::GraphProto::kInitializerFieldNumber) return Message::tensor;
   if (parent == Message::node && number == onnx_pb::NodeProto::kAttributeFieldNumber) return Message::attribute;
   if (parent == Message::attribute && number == onnx_pb::AttributeProto::kTFieldNumber) return Message::tensor;
+  if (parent == Message::attribute && number == onnx_pb::AttributeProto::kGFieldNumber) return Message::graph;
+  if (parent == Message::model && number == onnx_pb::ModelProto::kFunctionsFieldNumber) return Message::function;
+  if (parent == Message::function && number == onnx_pb::FunctionProto::kNodeFieldNumber) return Message::node;
+  if (parent == Message::function && number == kFunctionDefaultsField) return Message::attribute;
+  if ((parent == Message::graph && number == onnx_pb::GraphProto::kSparseInitializerFieldNumber) ||
+      (parent == Message::attribute && number == onnx_pb::AttributeProto::kSparseTensorFieldNumber)) {
+    return Message::sparse;
+  }
+  if (parent == Message::sparse && number <= onnx_pb::SparseTensorProto::kIndicesFieldNumber) return Message::tensor;
   return Message::other;
 }
 

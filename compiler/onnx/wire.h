@@ -7,6 +7,11 @@
 
 namespace preheat::importer {
 
+// Fields that are newer than the distribution's copy of ONNX's schema.
+constexpr int kFunctionDefaultsField = 11;
+constexpr int kFunctionOverloadField = 13;
+constexpr int kNodeOverloadField = 8;
+
 struct WireField {
   int number = 0;
   bool delimited = false;
@@ -25,5 +30,12 @@ std::optional<std::string> cut_out_tensors(std::string_view file);
 
 // The contents that such a raw_data stands for.
 std::string_view find_cut_out(std::string_view file, std::string_view raw_data);
+
+template <typename Visit>
+void for_each_message(std::string_view parent, int number, Visit visit) {
+  while (const std::optional<WireField> field = take_field(parent)) {
+    if (field->delimited && field->number == number) visit(field->payload);
+  }
+}
 
 }  // namespace preheat::importer

@@ -25,6 +25,7 @@ Key key_of(const Node& node) {
   if (traits_of(node.op).commutative) std::sort(numbers.end() - 2, numbers.end());
 
   std::vector<Expr> exprs = node.shape;
+  exprs.push_back(node.condition);
   exprs.insert(exprs.end(), node.index.begin(), node.index.end());
   exprs.insert(exprs.end(), node.guards.begin(), node.guards.end());
   for (const Window& window : node.windows) exprs.insert(exprs.end(), {window.stride, window.dilation, window.pad});

@@ -22,7 +22,9 @@ Graph rewrite_graph(const Graph& graph, const Rule& rule) {
     Node node = graph[id];
     for (NodeId& operand : node.operands) operand = new_ids[operand];
     builder.set_origins(node.origins);
-    const std::optional<NodeId> replacement = node.op == Op::input ? std::nullopt : rule(builder, node, id);
+    builder.set_condition(node.condition);
+    const bool stays = node.op == Op::input || node.op == Op::measure;
+    const std::optional<NodeId> replacement = stays ? std::nullopt : rule(builder, node, id);
     new_ids[id] = replacement ? *replacement : result.add(std::move(node));
   }
   for (Port& port : result.inputs) port.node = new_ids[port.node];

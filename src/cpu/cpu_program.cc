@@ -64,7 +64,13 @@ class CpuExecutor : public Executor {
       addresses_[buffer] = inputs_[program_.plan().buffers(static_cast<int>(buffer)).index()];
     }
     // The launch order respects every stream and event, so one kernel at a time needs neither.
-    for (const pb::Launch& launch : program_.plan().launches()) run_launch(launch, call.values);
+    const pb::Plan& plan = program_.plan();
+    auto measure = plan.measures().begin();
+    for (int i = 0; i < plan.launches_size(); ++i) {
+      run_launch(plan.launches(i), call.values);
+      if (measure == plan.measures().end() || measure->launches() != i + 1) continue;
+      call.measures->take_measure(*static_cast<const int64_t*>(addresses_[measure++->buffer()]));
+    }
   }
 
   const void* output(size_t index) const override { return block_ + layout_.output(index).offset; }

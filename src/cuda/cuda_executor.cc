@@ -57,19 +57,28 @@ class CudaExecutor : public Executor {
         outputs_(resident.program.outputs_size()),
         stream_(context_.make_stream()) {
     const pb::Program& program = resident.program;
-    launcher_ = use_graph ? make_graph_launcher(context_, program.plan(), make_calls(resident), stream_.get(),
-                                                upper_bounds(program))
-                          : make_stream_launcher(context_, program.plan(), make_calls(resident), stream_.get());
+    const pb::Plan& plan = program.plan();
+    std::vector<KernelCall> calls = make_calls(resident);
+    const std::vector<int64_t> largest = upper_bounds(program);
+    size_t next = 0;
+    for (int i = 0; i <= plan.measures_size(); ++i) {
+      const bool is_last = i == plan.measures_size();
+      std::vector<KernelCall> own;
+      while (next < (is_last ? calls.size() : plan.measures(i).launches())) own.push_back(std::move(calls[next++]));
+      Stage& stage = stages_.emplace_back();
+      stage.launcher = use_graph ? make_graph_launcher(context_, plan, std::move(own), stream_.get(), largest)
+                                 : make_stream_launcher(context_, plan, std::move(own), stream_.get());
+      if (!is_last) stage.measured = block_.get() + plan.buffers(static_cast<int>(plan.measures(i).buffer())).offset();
+    }
+    if (stages_.size() > 1) measured_ = context_.allocate_pinned(sizeof(int64_t));
     driver_.check(driver_.cuStreamSynchronize(stream_.get()), "prepare the program");
   }
 
   void run(const Call& call) override {
     const GpuContext::Scope scope(context_);
-    bind(call.values);
     // The inputs are copied first, as they may lie in the outputs' memory.
     inputs_.arrange(context_, [&](size_t i) { return call.inputs[i].size(); });
     for (size_t i = 0; i < call.inputs.size(); ++i) std::ranges::copy(call.inputs[i], inputs_.at(i));
-    outputs_.arrange(context_, [&](size_t i) { return call.output_bytes[i]; });
     try {
       enqueue(call);
     } catch (const Error&) {
@@ -82,6 +91,13 @@ class CudaExecutor : public Executor {
   const void* output(size_t index) const override { return outputs_.at(index); }
 
  private:
+  // The launches up to a measure, or to the end.
+  struct Stage {
+    std::unique_ptr<Launcher> launcher;
+    std::vector<int64_t> bound_values;
+    CUdeviceptr measured = 0;
+  };
+
   std::vector<KernelCall> make_calls(const ResidentProgram& resident) const {
     const pb::Plan& plan = resident.program.plan();
     std::vector<CUdeviceptr> addresses;
@@ -96,11 +112,18 @@ class CudaExecutor : public Executor {
     return calls;
   }
 
-  void bind(std::span<const int64_t> values) {
-    if (std::ranges::equal(values, bound_values_)) return;
-    bound_values_.clear();  // a failure leaves the launcher partly bound
-    launcher_->bind(values);
-    bound_values_.assign(values.begin(), values.end());
+  static void bind(Stage& stage, std::span<const int64_t> values) {
+    if (std::ranges::equal(values, stage.bound_values)) return;
+    stage.bound_values.clear();  // a failure leaves the launcher partly bound
+    stage.launcher->bind(values);
+    stage.bound_values.assign(values.begin(), values.end());
+  }
+
+  int64_t read_measure(CUdeviceptr address) {
+    driver_.check(driver_.cuMemcpyDtoHAsync(measured_.get(), address, sizeof(int64_t), stream_.get()),
+                  "copy a size from the GPU");
+    driver_.check(driver_.cuStreamSynchronize(stream_.get()), "run the program");
+    return *static_cast<const int64_t*>(measured_.get());
   }
 
   void enqueue(const Call& call) {
@@ -110,7 +133,12 @@ class CudaExecutor : public Executor {
       driver_.check(driver_.cuMemcpyHtoDAsync(to, inputs_.at(i), call.inputs[i].size(), stream_.get()),
                     "copy an input to the GPU");
     }
-    launcher_->launch();
+    for (Stage& stage : stages_) {
+      bind(stage, call.values);
+      stage.launcher->launch();
+      if (&stage != &stages_.back()) call.measures->take_measure(read_measure(stage.measured));
+    }
+    outputs_.arrange(context_, [&](size_t i) { return call.output_bytes[i]; });
     for (size_t i = 0; i < call.output_bytes.size(); ++i) {
       if (call.output_bytes[i] == 0) continue;
       const CUdeviceptr from = block_.get() + layout_.output(i).offset;
@@ -126,8 +154,8 @@ class CudaExecutor : public Executor {
   Staging inputs_;
   Staging outputs_;
   const Owned<CUstream> stream_;
-  std::unique_ptr<Launcher> launcher_;
-  std::vector<int64_t> bound_values_;
+  std::vector<Stage> stages_;
+  Owned<void*> measured_;
 };
 
 }  // namespace

@@ -10,12 +10,23 @@
 
 namespace preheat {
 
+// The loader's side of a plan's measures.
+class MeasureSink {
+ public:
+  // Takes the next measure's value, and brings the Call's values and sizes up to date. It throws to refuse the call.
+  virtual void take_measure(int64_t value) = 0;
+
+ protected:
+  ~MeasureSink() = default;
+};
+
 // One run, already checked against the program's signature. Tensors are in the program's order, and none
 // is larger than its slot in the Layout: an input that no kernel reads is empty here.
 struct Call {
   std::span<const int64_t> values;           // of Program.exprs
   std::span<const std::string_view> inputs;  // in host memory; they may be the last run's outputs
-  std::span<const uint64_t> output_bytes;
+  std::span<const uint64_t> output_bytes;    // known once every measure is taken
+  MeasureSink* measures = nullptr;
 };
 
 // The working memory of one run at a time.

@@ -21,6 +21,7 @@ Binder::Binder(const pb::Program& program)
       given_(program.inputs_size()),
       sources_(program.dims_size()),
       values_(program.exprs_size()),
+      stages_(stages_of_exprs(program)),
       inputs_(program.inputs_size()),
       output_bytes_(program.outputs_size()) {
   for (int i = 0; i < program.inputs_size(); ++i) input_by_name_[program.inputs(i).name()] = i;
@@ -29,6 +30,7 @@ Binder::Binder(const pb::Program& program)
 }
 
 Call Binder::bind(std::span<const TensorView> given) {
+  stage_ = 0;
   match_names(given);
   std::ranges::fill(sources_, Source{});
   for (int i = 0; i < program_.inputs_size(); ++i) {
@@ -38,10 +40,24 @@ Call Binder::bind(std::span<const TensorView> given) {
   }
   evaluate_exprs(program_, dims_, values_);
   for (int i = 0; i < program_.inputs_size(); ++i) check_axes(i, /*fixed=*/false);
-  check_requirements();
+  finish_stage();
   for (int i = 0; i < program_.inputs_size(); ++i) measure_input(i);
+  return {values_, inputs_, output_bytes_, this};
+}
+
+void Binder::take_measure(int64_t value) {
+  const uint32_t index = program_.plan().measures(stage_++).dim();
+  const pb::Dim& dim = program_.dims(static_cast<int>(index));
+  if (value < dim.min() || value > dim.max()) fail_to_fit(dim.name());
+  dims_[index] = value;
+  evaluate_exprs(program_, dims_, values_);
+  finish_stage();
+}
+
+void Binder::finish_stage() {
+  check_requirements();
+  if (stage_ < program_.plan().measures_size()) return;
   for (int i = 0; i < program_.outputs_size(); ++i) measure_output(i);
-  return {values_, inputs_, output_bytes_};
 }
 
 void Binder::shape_outputs(std::span<TensorView> outputs) const {
@@ -131,7 +147,7 @@ void Binder::check_axes(int input, bool fixed) const {
 
 void Binder::check_requirements() const {
   for (const pb::Check& check : program_.checks()) {
-    if (values_[check.value_expr()] >= 0) continue;
+    if (stages_[check.value_expr()] != stage_ || values_[check.value_expr()] >= 0) continue;
     fail(ErrorKind::invalid, "the model cannot run{}: {}; use inputs of other sizes", with_dims(),
          printable(check.message()));
   }
@@ -182,7 +198,7 @@ std::string Binder::given_shape(int input) const {
 
 std::string Binder::with_dims() const {
   std::string text;
-  for (int i = 0; i < program_.dims_size(); ++i) {
+  for (int i = 0; i < program_.dims_size() - program_.plan().measures_size() + stage_; ++i) {
     text += fmt::format("{} {}={}", text.empty() ? " with" : ",", printable(program_.dims(i).name()), dims_[i]);
   }
   return text;

@@ -16,7 +16,7 @@ namespace preheat {
 
 // Checks a run's inputs against the program's signature, reads the dims from them, and works out every size.
 // It allocates only when it refuses.
-class Binder {
+class Binder final : private MeasureSink {
  public:
   explicit Binder(const pb::Program& program);
 
@@ -31,6 +31,8 @@ class Binder {
     int axis = 0;
   };
 
+  void take_measure(int64_t value) override;
+  void finish_stage();
   void match_names(std::span<const TensorView> given);
   void check_type(int input) const;
   void read_dims(int input);
@@ -51,7 +53,9 @@ class Binder {
   std::vector<int64_t> dims_;
   std::vector<Source> sources_;  // the axis that gave each dim its value
   std::vector<int64_t> values_;
-  std::vector<int64_t> shape_;  // of the output being measured
+  const std::vector<int> stages_;  // of the expressions
+  int stage_ = 0;                  // how many measures this call has taken
+  std::vector<int64_t> shape_;     // of the output being measured
   std::vector<std::string_view> inputs_;
   std::vector<uint64_t> output_bytes_;
 };

@@ -4,11 +4,11 @@ for (idx at = MEMBER; at < LENGTH; at += THREADS) {
   SET_RESULT(at, value);
 }
 for (idx update = 0; update < COUNT; ++update) {
-  const i64 position = POSITION(update);
+  const i64 position = OPERAND_1(update);
   if (position < 0 || position >= LENGTH || position % THREADS != MEMBER) continue;
   const idx at = (idx)position;
   const VALUE old = RESULT(at);
-  const VALUE next = UPDATE(update);
+  const VALUE next = OPERAND_2(update);
   const VALUE value = COMBINE(old, next);
   SET_RESULT(at, value);
 }
