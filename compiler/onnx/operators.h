@@ -1,4 +1,4 @@
-// To add an operator, write its function in the file of its family, give it a row there, and list it in docs/onnx.md.
+// To add an operator, write its function in the file of its family, and give it a row there.
 #pragma once
 
 #include <span>
