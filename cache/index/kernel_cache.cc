@@ -36,11 +36,17 @@ rocksdb::Options database_options() {
   return options;
 }
 
-rocksdb::Status read_objects(const std::string& folder, std::span<const std::string> keys,
-                             std::vector<std::optional<std::string>>& objects) {
+rocksdb::Status open_to_read(const Store& store, std::unique_ptr<rocksdb::DB>& database) {
   rocksdb::DB* opened = nullptr;
-  rocksdb::Status status = rocksdb::DB::OpenForReadOnly(database_options(), folder, &opened);
-  const std::unique_ptr<rocksdb::DB> database(opened);
+  rocksdb::Status status = rocksdb::DB::OpenForReadOnly(database_options(), store.index_folder(), &opened);
+  database.reset(opened);
+  return status;
+}
+
+rocksdb::Status read_objects(const Store& store, std::span<const std::string> keys,
+                             std::vector<std::optional<std::string>>& objects) {
+  std::unique_ptr<rocksdb::DB> database;
+  rocksdb::Status status = open_to_read(store, database);
   for (size_t i = 0; status.ok() && i < keys.size(); ++i) {
     std::string object;
     const rocksdb::Status found = database->Get({}, keys[i], &object);
@@ -78,10 +84,9 @@ rocksdb::Status write_objects(const std::string& folder, std::span<const KernelC
 }
 
 // As far as they can be read.
-rocksdb::Status read_all(const std::string& folder, std::vector<KernelCache::Item>& items) {
-  rocksdb::DB* opened = nullptr;
-  const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(database_options(), folder, &opened);
-  const std::unique_ptr<rocksdb::DB> database(opened);
+rocksdb::Status read_all(const Store& store, std::vector<KernelCache::Item>& items) {
+  std::unique_ptr<rocksdb::DB> database;
+  const rocksdb::Status status = open_to_read(store, database);
   if (!status.ok()) return status;
   const std::unique_ptr<rocksdb::Iterator> cursor(database->NewIterator({}));
   for (cursor->SeekToFirst(); cursor->Valid(); cursor->Next()) {
@@ -92,14 +97,12 @@ rocksdb::Status read_all(const std::string& folder, std::vector<KernelCache::Ite
 
 rocksdb::Status write_to(const Store& store, std::span<const KernelCache::Item> items, bool afresh) {
   const StoreWriter writer(store);
-  if (afresh) remove_tree(store.files(), store.index_folder());
+  if (afresh || !has_index(store)) remove_index(store);
   writer.make_folder(store.index_folder());
   rocksdb::Status status = write_objects(store.index_folder(), items);
   writer.apply_permissions(store.index_folder());
   return status;
 }
-
-bool has_index(const std::optional<Store>& store) { return store && index_bytes(*store) > 0; }
 
 }  // namespace
 
@@ -113,14 +116,14 @@ std::string KernelCache::key_of(const std::string& toolchain_identity, const std
 std::vector<std::optional<std::string>> KernelCache::get(std::span<const std::string> keys) const {
   std::vector<std::optional<std::string>> objects(keys.size());
   try {
-    if (keys.empty() || !has_index(store_)) return objects;
+    if (keys.empty() || !store_ || !has_index(*store_)) return objects;
     const StoreLock lock(*store_, kIndexLock);
-    if (!lock.held() || !has_index(store_)) return objects;
-    const rocksdb::Status status = read_objects(store_->index_folder(), keys, objects);
+    if (!lock.held() || !has_index(*store_)) return objects;
+    const rocksdb::Status status = read_objects(*store_, keys, objects);
     if (status.ok()) return objects;
     warn_(
         fmt::format("starting a new kernel cache, since the old one cannot be read: {}", printable(status.ToString())));
-    remove_tree(store_->files(), store_->index_folder());
+    remove_index(*store_);
   } catch (const FileError& error) {
     warn_(fmt::format("the kernel cache cannot be read: {}", error.what()));
   }
@@ -145,20 +148,20 @@ void KernelCache::put(std::span<const Item> items) const {
 }
 
 std::optional<std::string> KernelCache::check() const {
-  if (!has_index(store_)) return std::nullopt;
+  if (!store_ || !has_index(*store_)) return std::nullopt;
   const StoreLock lock(*store_, kIndexLock);
-  if (!lock.held() || !has_index(store_)) return std::nullopt;
+  if (!lock.held() || !has_index(*store_)) return std::nullopt;
   std::vector<Item> items;
-  const rocksdb::Status status = read_all(store_->index_folder(), items);
+  const rocksdb::Status status = read_all(*store_, items);
   return status.ok() ? std::nullopt : std::optional(printable(status.ToString()));
 }
 
 void KernelCache::rebuild() const {
-  if (!has_index(store_)) return;
+  if (!store_ || !has_index(*store_)) return;
   const StoreLock lock(*store_, kIndexLock);
   if (!lock.held()) return warn_("the kernel cache was not rebuilt: it could not be locked");
   std::vector<Item> items;
-  read_all(store_->index_folder(), items).PermitUncheckedError();
+  read_all(*store_, items).PermitUncheckedError();
   const rocksdb::Status status = write_to(*store_, items, true);
   if (!status.ok()) warn_("the kernel cache was not rebuilt: " + printable(status.ToString()));
 }

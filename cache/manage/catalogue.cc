@@ -17,6 +17,9 @@ void read_noting_trouble(Catalogue& catalogue, const std::string& path, const st
   }
 }
 
+// It names the rest, and RocksDB writes it last.
+std::string index_root_file(const Store& store) { return store.index_folder() + "/CURRENT"; }
+
 void add_variant(Catalogue& catalogue, const Store& store, const std::string& digest) {
   std::optional<StoredVariant> stored = store.read_variant(digest);
   const std::optional<FileStatus> status = store.files().status(store.path_of(Area::variants, digest));
@@ -79,6 +82,16 @@ uint64_t index_bytes(const Store& store) {
     bytes += store.files().status(store.index_folder() + "/" + name).value_or(FileStatus()).size;
   }
   return bytes;
+}
+
+bool has_index(const Store& store) { return store.files().status(index_root_file(store)).has_value(); }
+
+void remove_index(const Store& store) {
+  if (has_index(store)) {
+    remove_tree(store.files(), index_root_file(store));
+    store.files().sync_folder(store.index_folder());
+  }
+  remove_tree(store.files(), store.index_folder());
 }
 
 }  // namespace preheat

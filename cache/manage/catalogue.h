@@ -40,5 +40,9 @@ Catalogue read_catalogue(const Store& store);
 
 // Of the files in the store's RocksDB index.
 uint64_t index_bytes(const Store& store);
+// Whether it holds a database, and not just what a killed process had begun to create or to remove.
+bool has_index(const Store& store);
+// With the lock on the index held.
+void remove_index(const Store& store);
 
 }  // namespace preheat

@@ -114,7 +114,7 @@ void Sweep::remove_durably(const std::vector<std::string>& paths, std::set<std::
 
 void Sweep::remove_index() {
   const StoreLock lock(store_, kIndexLock);
-  if (lock.held()) remove_tree(store_.files(), store_.index_folder());
+  if (lock.held()) preheat::remove_index(store_);
   swept_.emptied_index = lock.held();
 }
 

@@ -73,6 +73,26 @@ TEST_P(Crash, BringsBackNoNameOfWhatWasCollectedAfterAKill) {
   });
 }
 
+TEST(IndexCrash, LeavesAWholeDatabaseOrNone) {
+  Machine machine(1);
+  machine.build({{0}});
+  const std::string index = machine.store().index_folder();
+  const std::vector<std::string> names = {"000008.sst", "CURRENT", "MANIFEST-000012"};
+  machine.files.make_folder(index);
+  for (const std::string& name : names) write_file(machine.files, index + "/" + name, "a part");
+  machine.files.sync_everything();
+  std::mt19937 random(1);
+  machine.files.before_call = [&](const MemoryFileSystem::Call& call) {
+    for (int i = 0; i < 8; ++i) {
+      Machine rebooted(machine);
+      rebooted.files.lose_power(random);
+      EXPECT_TRUE(!has_index(rebooted.store()) || rebooted.files.list(index) == names) << call.path;
+    }
+    return 0;
+  };
+  EXPECT_TRUE(collect_garbage(machine.store(), {.max_size = 0}).emptied_index);
+}
+
 INSTANTIATE_TEST_SUITE_P(, Crash, testing::ValuesIn(all_operations()), testing::PrintToStringParamName());
 
 }  // namespace

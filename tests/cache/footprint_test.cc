@@ -98,7 +98,7 @@ TEST(Footprint, AStoreOnANetworkKeepsNoNodeFilesAndIsNotCollectedUnasked) {
   // RocksDB goes past the seam, so this stops at the look for the index.
   const std::vector<std::string> calls = calls_of(
       machine, [&] { KernelCache(machine.store(), [](const std::string&) {}).get(std::vector<std::string>{"key"}); });
-  EXPECT_EQ(calls.back(), "list " + kNodeFolder + "/v1/index");
+  EXPECT_EQ(calls.back(), "status " + kNodeFolder + "/v1/index/CURRENT");
   for (const char* part : {"/v1/memo", "/v1/counts-of"}) EXPECT_FALSE(machine.files.list(kNodeFolder + part).empty());
   for (const char* part : {"/v1/memo", "/v1/counts", "/v1/index"}) {
     EXPECT_FALSE(machine.files.status(kStoreFolder + part)) << part;

@@ -19,7 +19,7 @@ from safetensors.numpy import load_file, save_file
 from support.oracle import Oracle, assert_matches, mismatch
 
 WORKERS = 4
-COMMANDS_EACH = 100 * int(os.environ.get("PREHEAT_STRESS", "1"))
+COMMANDS_EACH = 150 * int(os.environ.get("PREHEAT_STRESS", "1"))
 SEED = int(os.environ.get("PREHEAT_STRESS_SEED", "0"))
 MODELS = 4
 TAGS = {"even": (0, 2), "odd": (1, 3)}  # the models that each may point to
