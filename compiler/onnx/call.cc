@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "onnx/operators.h"
+
 namespace preheat::importer {
 namespace {
 
@@ -214,6 +216,14 @@ int Call::axis_attribute(int rank, std::optional<int64_t> fallback) {
 
 void Call::set_output(int i, Tensor value) {
   if (i < output_count()) outputs_[i] = value;
+}
+
+Tensor Call::lower_as(std::string_view name, std::vector<std::optional<Tensor>> inputs) {
+  Call inner(lowering_, node_, std::move(inputs));
+  inner.attribute_read_ = attribute_read_;
+  const Tensor result = find_operator(name)->lower(inner);
+  attribute_read_ = std::move(inner.attribute_read_);
+  return result;
 }
 
 void Call::refuse_unread() const {

@@ -78,6 +78,9 @@ class Call {
   void set_output(int i, Tensor value);
   const std::optional<Tensor>& output(int i) const { return outputs_[i]; }
 
+  // Output 0 of operator `name`, given this node's attributes and other inputs.
+  Tensor lower_as(std::string_view name, std::vector<std::optional<Tensor>> inputs);
+
   void refuse_unread() const;
 
  private:
