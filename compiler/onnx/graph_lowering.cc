@@ -16,6 +16,23 @@ const std::string& name_read_by(const OnnxNode& node, size_t i) {
   return i < node.inputs.size() ? node.inputs[i] : node.captures[i - node.inputs.size()];
 }
 
+// What multiplies the scale of a dynamically quantised tensor: the scale of the weights that the tensor meets. No
+// quantised operator takes it, so nothing else keeps it out of code.
+std::unordered_set<std::string_view> scales_of_weights(const std::vector<OnnxNode>& nodes) {
+  std::unordered_set<std::string_view> dynamic_scales;
+  for (const OnnxNode& node : nodes) {
+    if (node.op == "DynamicQuantizeLinear" && node.outputs.size() > 1) dynamic_scales.insert(node.outputs[1]);
+  }
+  std::unordered_set<std::string_view> scales;
+  for (const OnnxNode& node : nodes) {
+    if (node.op != "Mul" || node.inputs.size() != 2) continue;
+    for (const int i : {0, 1}) {
+      if (dynamic_scales.contains(node.inputs[i])) scales.insert(node.inputs[1 - i]);
+    }
+  }
+  return scales;
+}
+
 // Each node after those that feed it, and otherwise in the file's order.
 std::vector<int> topological_order(const std::vector<OnnxNode>& nodes) {
   std::unordered_map<std::string_view, int> producers;
@@ -89,6 +106,7 @@ class Scope {
     }
     wanted_.insert(graph_.outputs.begin(), graph_.outputs.end());
     wanted_.erase("");
+    scales_ = scales_of_weights(graph_.nodes);
     for (const int node : topological_order(graph_.nodes)) lower_naming_errors(graph_.nodes[node]);
     return values_of(graph_.outputs);
   }
@@ -109,7 +127,10 @@ class Scope {
       return outer_->value_of(name);
     }
     if (!shared_.constants.contains(stored->second)) {
-      shared_.constants[stored->second] = constant(builder_, load_tensor(*stored->second, shared_.read_external)).id();
+      Array values = load_tensor(*stored->second, shared_.read_external);
+      const bool is_scale = values.shape.empty() && scales_.contains(name);
+      shared_.constants[stored->second] =
+          is_scale ? builder_.weight(std::move(values)) : constant(builder_, std::move(values)).id();
     }
     return Tensor(builder_, shared_.constants.at(stored->second));
   }
@@ -242,6 +263,7 @@ class Scope {
   std::unordered_map<std::string_view, const StoredTensor*> initializers_;
   std::unordered_map<std::string_view, std::optional<Tensor>> values_;
   std::unordered_set<std::string_view> wanted_;
+  std::unordered_set<std::string_view> scales_;
 };
 
 }  // namespace

@@ -24,14 +24,18 @@ const Operator* find_operator(std::string_view name);
 
 std::span<const Operator> activation_operators();
 std::span<const Operator> control_operators();
+std::span<const Operator> attention_operators();
 std::span<const Operator> conv_operators();
 std::span<const Operator> create_operators();
+std::span<const Operator> fused_operators();
+std::span<const Operator> group_query_operators();
 std::span<const Operator> index_operators();
 std::span<const Operator> layout_operators();
 std::span<const Operator> loss_operators();
 std::span<const Operator> math_operators();
 std::span<const Operator> matmul_operators();
 std::span<const Operator> norm_operators();
+std::span<const Operator> quantise_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> reduce_operators();
 std::span<const Operator> resize_operators();

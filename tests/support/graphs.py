@@ -107,7 +107,10 @@ class Model:
 
     def proto(self):
         graph = helper.make_graph(self.nodes, "test", self.inputs, self.outputs, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()], ir_version=10
+        )
 
     def save(self, path, external_data=None):
         """`external_data` names a file beside the model, which takes every initializer."""

@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from support.cli import BUILD, Preheat
 from support.interpreter import DTYPES, Interpreter, RefusedError
-from support.oracle import mismatch
+from support.oracle import Oracle, mismatch
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 # One file for each backend's last whole run, which scripts/operator_table.py reads.
@@ -26,7 +26,9 @@ PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype i
 class Result:
     case: str
     operator: str | None  # None where the model has several
-    outcome: str  # "matched", "refused", "wrong", or "more exact" (see judge), which does not count as passed
+    outcome: (
+        str  # "matched", "refused", "wrong", or "more exact" or "disputed" (see judge), which do not count as passed
+    )
     message: str = ""
 
 
@@ -81,9 +83,28 @@ def difference(actual, expected):
     return "" if close.all() else f"has {actual[~close][:6]} for {expected[~close][:6]}"
 
 
-def judge(path, inputs, outputs, stored):
+def onnx_runtime_outputs(path, inputs, folder):
+    """With f16 inputs as f32, since ONNX Runtime has no quantised product with f16 scales."""
+    model = onnx.load(path)
+    for port in model.graph.input:
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16:
+            port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    onnx.save(model, folder / "widened.onnx")
+    wide = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in inputs.items()}
+    return Oracle(folder / "widened.onnx")(wide)
+
+
+def is_wrapped(stored, actual):
+    """Whether two i8 arrays differ only where `actual` is saturated."""
+    return stored.dtype == actual.dtype == np.int8 and np.all((stored == actual) | np.isin(actual, [-128, 127]))
+
+
+def judge(path, inputs, outputs, stored, folder):
     """A stored answer can itself be outside the tolerance, where f32 left noise in place of 0. Outputs that differ from
-    it by no more than that rounding, and that match the reference implementation run in f64, are "more exact"."""
+    it by no more than that rounding, and that match the reference implementation run in f64, are "more exact".
+
+    A stored answer can also wrap where the specification says to saturate. Outputs that saturate there, and equal ONNX
+    Runtime's, are "disputed"."""
     faults = [f"{name} {fault}" for name in stored if (fault := difference(outputs[name], stored[name]))]
     if not faults:
         return "matched", ""
@@ -92,6 +113,10 @@ def judge(path, inputs, outputs, stored):
         exact = dict(zip(stored, ReferenceEvaluator(str(path)).run(list(stored), wide), strict=True))
         if not any(difference(outputs[name], exact[name].astype(stored[name].dtype)) for name in stored):
             return "more exact", "; ".join(faults)
+    if all(outputs[name].shape == x.shape and is_wrapped(x, outputs[name]) for name, x in stored.items()):
+        peer = onnx_runtime_outputs(path, inputs, folder)
+        if not any(difference(outputs[name], peer[name]) for name in stored):
+            return "disputed", "; ".join(faults)
     return "wrong", "; ".join(faults)
 
 
@@ -113,7 +138,8 @@ def run_case(case, backend, folder):
             outputs = interpret(folder, path, dict(inputs))
         else:
             outputs = compile_and_run(folder, path, inputs, backend)
-        return Result(case.name, operator, *judge(path, inputs, outputs, read_tensors(case, "output", graph.output)))
+        stored = read_tensors(case, "output", graph.output)
+        return Result(case.name, operator, *judge(path, inputs, outputs, stored, folder))
     except RefusedError as refusal:
         return Result(case.name, operator, "refused", str(refusal).replace(f"{path}: ", "").strip())
     except AssertionError as fault:

@@ -1,0 +1,129 @@
+"""Quantised operators against ONNX Runtime, and that their scales and zero points stay out of the kernels."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from support.graphs import Model
+from support.interpreter import RefusedError
+from support.oracle import Oracle, assert_matches
+
+
+def levels(m, dtype, *shape):
+    """Signed ones keep to 7 bits: without VNNI, ONNX Runtime's sums of u8 by i8 products saturate at 16."""
+    limits = np.iinfo(dtype)
+    return m.random.integers(limits.min // 2, limits.max // (2 if limits.min else 1), shape).astype(dtype)
+
+
+def scales(m, *shape, near=0.02):
+    return m.weight(*shape, low=near / 2, high=near)
+
+
+def linear(m):
+    x = m.input("x", [m.dim("rows", 1, 5), 6, 7], low=-4, high=4)
+    forms = [(np.uint8, (), {}), (np.int8, (6,), {}), (np.int16, (7,), {"axis": -1}), (np.uint16, (1,), {})]
+    for dtype, shape, attributes in forms:
+        parameters = scales(m, *shape), m.constant(levels(m, dtype, *shape))
+        x = m.DequantizeLinear(m.QuantizeLinear(x, *parameters, **attributes), *parameters, **attributes)
+    blocked, blocks = (scales(m, 6, 3), levels(m, np.int8, 6, 3)), {"axis": 1, "block_size": 3}
+    m.keep(x, m.QuantizeLinear(m.input("matrix", [6, 7]), *blocked, **blocks))
+    m.keep(m.MatMul(x, m.Transpose(m.DequantizeLinear(levels(m, np.int8, 6, 7), *blocked, **blocks))))
+
+
+def linear_forms(m):
+    ties = m.input("ties", [7], values=[0.5, 1.5, 2.5, -0.5, -1.5, 1e6, -1e6])
+    m.keep(m.QuantizeLinear(ties, 1.0), m.QuantizeLinear(ties, 1.0, np.int8(1)))
+    m.keep(m.QuantizeLinear(ties, 1.0, output_dtype=TensorProto.INT16))
+    m.keep(m.DequantizeLinear(m.input("sums", [3, 2], np.int32, -9999, 9999), scales(m, 3), axis=0))
+    m.keep(*m.DynamicQuantizeLinear(m.input("zeros", [2], values=[0, 0]), outputs=3))
+    a = m.input("a", [2, m.dim("rows", 1, 5), 300], np.uint8, 0, 256)
+    m.keep(m.MatMulInteger(a, levels(m, np.uint8, 300, 3)))
+    m.keep(m.MatMulInteger(a, levels(m, np.int8, 300, 3), np.uint8(7), levels(m, np.int8, 3)))
+
+
+def dynamic(m):
+    """As ONNX Runtime's quantize_dynamic writes a layer: the weights' scale meets only a Mul."""
+    x, scale, zero = m.DynamicQuantizeLinear(m.input("x", [2, m.dim("rows", 1, 5), 9]), outputs=3)
+    sums = m.MatMulInteger(x, levels(m, np.int8, 9, 4), zero, levels(m, np.int8))
+    m.keep(m.Mul(m.Cast(sums, to=TensorProto.FLOAT), m.Mul(scale, scales(m))))
+
+
+def products(m):
+    def quantised(values, *shape, dtype=np.uint8, near=0.02):
+        return [values, scales(m, *shape, near=near), m.constant(levels(m, dtype, *shape))]
+
+    image = quantised(m.input("image", [m.dim("batch", 1, 2), 4, m.dim("height", 3, 6), 5], np.uint8, 0, 256))
+    filters = [levels(m, np.int8, 6, 2, 3, 3), scales(m, 6), np.zeros(6, np.int8)]
+    result = quantised(None, near=0.2)[1:]
+    window = {"group": 2, "pads": [1, 0, 1, 2], "strides": [2, 1]}
+    bias = m.random.integers(-999, 999, 6).astype(np.int32)
+    m.keep(m.QLinearConv(*image, *filters, *result, bias, **window))
+    m.keep(m.ConvInteger(image[0], levels(m, np.uint8, 3, 4, 2, 2), image[2], levels(m, np.uint8), pads=[1] * 4))
+    m.keep(m.QLinearMatMul(*image, *quantised(levels(m, np.int8, 5, 3), 3, dtype=np.int8), *result))
+
+
+def n_bits_product(m, x, bits, zero_points, depth, bias=None):
+    columns, blocks = 20, -(-depth // 16)
+    zero = {
+        "default": None,
+        "packed": levels(m, np.uint8, columns, -(-blocks * bits // 8)),
+        "floats": m.weight(columns, blocks, low=0, high=15),
+    }[zero_points]
+    inputs = [x, levels(m, np.uint8, columns, blocks, 2 * bits), scales(m, columns * blocks), zero, None, bias]
+    return m.MatMulNBits(*inputs, K=depth, N=columns, bits=bits, block_size=16, domain="com.microsoft")
+
+
+def n_bits(m):
+    """Large enough to be unpacked at run time."""
+    m.keep(n_bits_product(m, m.input("x", [2, m.dim("rows", 1, 5), 232]), 4, "packed", 232, bias=m.weight(20)))
+
+
+def n_bits_forms(m):
+    x = m.input("x", [m.dim("rows", 1, 5), 48])
+    m.keep(*(n_bits_product(m, x, bits, zero, 48) for bits in (2, 4, 8) for zero in ("default", "packed")))
+    m.keep(n_bits_product(m, x, 4, "floats", 48))
+
+
+def make(family, path, seed=0):
+    model = Model(21, seed)
+    family(model)
+    return model, Oracle(model.save(path))
+
+
+@pytest.mark.parametrize("family", [linear, linear_forms, dynamic, products, n_bits, n_bits_forms])
+def test_interpreted(interpreter, path, family):
+    model, oracle = make(family, path)
+    for sizes in model.sizes(3):
+        inputs = model.feeds(**sizes)
+        assert_matches(interpreter.run(path, inputs, model.dims), oracle(inputs))
+
+
+@pytest.mark.parametrize("family", [linear, dynamic, products, n_bits])
+def test_compiled_and_then_requantised_without_compiling(preheat, path, family, target):
+    compiled = []
+    for seed in (0, 1):
+        model, oracle = make(family, path, seed)
+        [variant] = preheat.json("build", path, "--target", target, *model.dim_flags())["variants"]
+        assert not variant["hit"]
+        compiled.append(variant["kernels_compiled"])
+        for sizes in model.sizes(2):
+            inputs = model.feeds(**sizes)
+            assert_matches(preheat.run(path, inputs, "--target", target, "--require-hit"), oracle(inputs))
+    assert compiled[0] > 0 and compiled[1] == 0
+
+
+def test_neutral_scales_and_zero_points_make_the_same_kernels(preheat, path):
+    compiled = []
+    for scale, zero in [([0.5, 0.25], [3, -4]), ([1.0, 1.0], [0, 0])]:
+        m = Model(21)
+        x = m.QuantizeLinear(m.input("x", [3, 2]), scale[0], np.int8(zero[0]))
+        m.keep(m.DequantizeLinear(x, scale, np.int8(zero)))
+        compiled.append(preheat.json("build", m.save(path))["variants"][0]["kernels_compiled"])
+    assert compiled == [1, 0]
+
+
+def test_other_widths_are_refused_by_name(interpreter, path):
+    m = Model()
+    m.keep(n_bits_product(m, m.input("x", [1, 16]), 3, "default", 16))
+    with pytest.raises(RefusedError, match="bits=3 is not supported"):
+        interpreter.graph(m.save(path))
