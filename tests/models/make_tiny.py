@@ -55,6 +55,14 @@ def images(batch, seq=None):
     return {"image": torch.randn(batch, 3, 32, 32)}
 
 
+def strip_metadata(model):
+    # These hold stack traces, with the paths of the machine that exported the model.
+    for part in [model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer]:
+        part.ClearField("metadata_props")
+    model.graph.ClearField("value_info")
+    return model
+
+
 def export(make_network, make_inputs, dynamo):
     torch.manual_seed(0)
     network, example = make_network(dynamo).eval(), make_inputs(2, 7)
@@ -70,11 +78,7 @@ def export(make_network, make_inputs, dynamo):
         network, tuple(example.values()), path, input_names=list(example), output_names=["y"], dynamo=dynamo, **options
     )
 
-    model = onnx.load(path)
-    # These hold stack traces, with the paths of the machine that exported the model.
-    for part in [model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer]:
-        part.ClearField("metadata_props")
-    model.graph.ClearField("value_info")
+    model = strip_metadata(onnx.load(path))
     data = path.with_suffix(".data")
     data.unlink(missing_ok=True)
     onnx.save(model, path, save_as_external_data=make_network is resnet, location=data.name)
