@@ -1,4 +1,6 @@
-// Linear quantisation, and products of quantised values. Those are summed exactly, in i32.
+// Linear quantisation, and products of quantised values. Those are summed exactly.
+#include <algorithm>
+
 #include "ir/interpreter.h"
 #include "onnx/operators.h"
 
@@ -102,18 +104,49 @@ Tensor centred(Call& call, int i, int zero_point, int later_axes) {
   const Tensor x = opaque_input(call, i);
   require(x.dtype() == DType::i8 || x.dtype() == DType::u8, fmt::format("input {} must be i8 or u8", i));
   if (!call.has_input(zero_point)) return x.cast(DType::i32);
+  require(call.input(zero_point).dtype() == x.dtype(), "a zero point must have the type of its tensor");
   return x.cast(DType::i32) - parameter_before(call, zero_point, later_axes).cast(DType::i32).broadcast(x.shape());
 }
 
-Tensor integer_matmul(Call& call, int a_zero_point, int b, int b_zero_point) {
-  return call.lower_as("MatMul", {centred(call, 0, a_zero_point, 1), centred(call, b, b_zero_point, 0)});
+// Operator `name` of two centred tensors, which it sums along `a_axis` and `b_axis` with `terms` products for each
+// position. Only floats have tiled products, and in short enough runs those are exact at any --precision: every float
+// type holds the operands, and the sums are f32.
+Tensor exact_product(Call& call, std::string_view name, Tensor a, int a_axis, Tensor b, int b_axis, const Expr& terms) {
+  constexpr int64_t kExactTerms = (1 << 24) / (255 * 255);
+  constexpr int64_t kMostRuns = 64;  // each is a launch
+  const Expr depth = b.size(b_axis);
+  if (bounds(depth * terms).high <= kExactTerms) {
+    return call.lower_as(name, {a.cast(DType::f32), b.cast(DType::f32)}).cast(DType::i32);
+  }
+  const int64_t longest = kExactTerms / bounds(terms).high;
+  const int64_t run = longest > 16 ? longest / 16 * 16 : longest;  // whole vectors
+  const int64_t length = depth.constant_term();
+  if (!depth.is_constant() || a.size(a_axis) != depth || length > run * kMostRuns) return call.lower_as(name, {a, b});
+  std::optional<Tensor> sum;
+  for (int64_t start = 0; start < length; start += run) {
+    const auto part = [&](Tensor x, int axis) {
+      return x.slice(axis, start, std::min(run, length - start)).cast(DType::f32);
+    };
+    const Tensor partial = call.lower_as(name, {part(a, a_axis), part(b, b_axis)}).cast(DType::i32);
+    sum = sum ? *sum + partial : partial;
+  }
+  return sum.value();
 }
 
-Tensor integer_conv(Call& call, int x_zero_point, int filters, int filters_zero_point, std::optional<Tensor> bias) {
+Tensor integer_matmul(Call& call, int a_zero_point, int b_input, int b_zero_point) {
+  const Tensor a = centred(call, 0, a_zero_point, 1);
+  const Tensor b = centred(call, b_input, b_zero_point, 0);
+  require(a.rank() > 0 && b.rank() > 0, "a scalar has no matrix product");
+  return exact_product(call, "MatMul", a, a.rank() - 1, b, std::max(b.rank() - 2, 0), 1);
+}
+
+Tensor integer_conv(Call& call, int x_zero_point, int filters, int filters_zero_point) {
+  const Shape shape = call.input_of_rank(filters, 3).shape();
   const int rank = call.input_of_rank(0, 3).rank();
   require(!call.has_input(x_zero_point) || is_single(call.input(x_zero_point)), "its image must have one zero point");
-  return call.lower_as("Conv",
-                       {centred(call, 0, x_zero_point, 0), centred(call, filters, filters_zero_point, rank - 1), bias});
+  const Tensor x = centred(call, 0, x_zero_point, 0);
+  return exact_product(call, "Conv", x, 1, centred(call, filters, filters_zero_point, rank - 1), 1,
+                       product(std::span(shape).subspan(2)));
 }
 
 // QLinearMatMul and QLinearConv number their scales and the result's zero point alike.
@@ -127,8 +160,8 @@ Tensor requantised(Call& call, Tensor sums, int axes_after_left, int axes_after_
 }
 
 Tensor qlinear_conv(Call& call) {
-  const Tensor sums =
-      integer_conv(call, 2, 3, 5, call.has_input(8) ? std::optional(opaque_input(call, 8)) : std::nullopt);
+  Tensor sums = integer_conv(call, 2, 3, 5);
+  if (call.has_input(8)) sums = sums + along_channels(opaque_input(call, 8), sums);
   require(is_single(call.input(1)) && is_single(call.input(6)), "its image and result must have one scale each");
   return requantised(call, sums, 0, sums.rank() - 2);
 }
@@ -173,7 +206,7 @@ Tensor matmul_n_bits(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"ConvInteger", [](Call& call) { return integer_conv(call, 2, 1, 3, {}); }},
+    {"ConvInteger", [](Call& call) { return integer_conv(call, 2, 1, 3); }},
     {"DequantizeLinear", dequantize},
     {"DynamicQuantizeLinear", dynamic_quantize},
     {"MatMulInteger", [](Call& call) { return integer_matmul(call, 2, 1, 3); }},

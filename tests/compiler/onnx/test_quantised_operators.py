@@ -112,6 +112,19 @@ def test_compiled_and_then_requantised_without_compiling(preheat, path, family, 
     assert compiled[0] > 0 and compiled[1] == 0
 
 
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_long_sums_of_large_products_are_exact(preheat, path, target, precision):
+    m = Model(21)
+    a, b = m.input("a", [3, 600], np.uint8, 240, 256), m.random.integers(240, 256, [600, 5]).astype(np.uint8)
+    image, filters = m.input("image", [1, 40, 4, 4], np.uint8, 0, 9), levels(m, np.uint8, 2, 40, 3, 3) | 240
+    m.keep(m.MatMulInteger(a, b), m.ConvInteger(image, filters, np.uint8(255), pads=[1] * 4))
+    m.keep(m.ConvInteger(image, np.resize(filters, [2, 20, 4, 4]), np.uint8(255), group=2))
+    inputs = m.feeds()
+    expected = Oracle(m.save(path))(inputs)
+    assert all(np.abs(sums).max() > 2**24 for sums in expected.values())
+    assert_matches(preheat.run(path, inputs, "--target", target, "--precision", precision), expected)
+
+
 def test_neutral_scales_and_zero_points_make_the_same_kernels(preheat, path):
     compiled = []
     for scale, zero in [([0.5, 0.25], [3, -4]), ([1.0, 1.0], [0, 0])]:
