@@ -75,8 +75,11 @@ void StoreWriter::make_folder(const std::string& path) const {
   const std::optional<FileStatus> status = files.status(path);
   if (!status || !status->folder) {
     make_folder(folder_of(path));
-    if (status) files.remove(path);
-    files.make_folder(path);
+    // A stray file, or a link that leads nowhere.
+    if (!files.make_folder(path) && !files.status(path).value_or(FileStatus()).folder) {
+      files.remove(path);
+      files.make_folder(path);
+    }
   }
   if (is_shared_) open_to_all(files, path);
 }

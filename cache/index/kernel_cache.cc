@@ -3,6 +3,8 @@
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/hash.h"
 #include "cache/lock.h"
@@ -36,7 +38,16 @@ rocksdb::Options database_options() {
   return options;
 }
 
+// RocksDB would wait for ever on a pipe.
+bool has_only_plain_files(const Store& store) {
+  return std::ranges::all_of(store.files().list(store.index_folder()), [&](const std::string& name) {
+    const std::optional<FileStatus> status = store.files().status(store.index_folder() + "/" + name);
+    return !status || status->regular || status->folder;
+  });
+}
+
 rocksdb::Status open_to_read(const Store& store, std::unique_ptr<rocksdb::DB>& database) {
+  if (!has_only_plain_files(store)) return rocksdb::Status::Corruption("it holds a pipe or a device");
   rocksdb::DB* opened = nullptr;
   rocksdb::Status status = rocksdb::DB::OpenForReadOnly(database_options(), store.index_folder(), &opened);
   database.reset(opened);
@@ -97,7 +108,7 @@ rocksdb::Status read_all(const Store& store, std::vector<KernelCache::Item>& ite
 
 rocksdb::Status write_to(const Store& store, std::span<const KernelCache::Item> items, bool afresh) {
   const StoreWriter writer(store);
-  if (afresh || !has_index(store)) remove_index(store);
+  if (afresh || !has_index(store) || !has_only_plain_files(store)) remove_index(store);
   writer.make_folder(store.index_folder());
   rocksdb::Status status = write_objects(store.index_folder(), items);
   writer.apply_permissions(store.index_folder());

@@ -42,7 +42,8 @@ auto retry_interrupted(Call call) {
   return result;
 }
 
-bool is_absent(int error_number) { return error_number == ENOENT || error_number == ENOTDIR; }
+// ELOOP: a link that leads to itself, and so to nothing.
+bool is_absent(int error_number) { return error_number == ENOENT || error_number == ENOTDIR || error_number == ELOOP; }
 
 int64_t to_nanoseconds(const timespec& time) {
   // Unsigned, because a file may carry any date, and wrapping still tells dates apart.
