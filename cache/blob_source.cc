@@ -25,17 +25,31 @@ class StoreBlobs final : public BlobSource {
 
   std::vector<Bytes> map(const Blobs& blobs, Verify verify) const override {
     const Memo memo(store_);
+    std::vector<FileStatus> statuses;
+    const bool is_joint = verify == Verify::changed && blobs.size() > 1;
+    if (is_joint) {
+      std::vector<Bytes> mapped = map_each(blobs, Verify::code, memo, statuses);
+      if (memo.vouches_for_all(blobs, statuses)) return mapped;
+    }
+    std::vector<Bytes> mapped = map_each(blobs, verify, memo, statuses);
+    if (is_joint) memo.join_records(store_.path_of(Area::blobs, blobs[0].sha256()), blobs, statuses);
+    return mapped;
+  }
+
+ private:
+  std::vector<Bytes> map_each(const Blobs& blobs, Verify verify, const Memo& memo, std::vector<FileStatus>& statuses) const {
+    statuses.clear();
     std::vector<Bytes> mapped;
     for (const pb::Blob& blob : blobs) {
       const std::string path = store_.path_of(Area::blobs, blob.sha256());
       const OpenFile opened = open(path, blob);
       mapped.push_back(opened.file->map());
+      statuses.push_back(opened.status);
       if (!memo.check_blob(opened, blob, mapped.back().view, verify)) fail_damaged(path);
     }
     return mapped;
   }
 
- private:
   OpenFile open(const std::string& path, const pb::Blob& blob) const {
     std::unique_ptr<File> file = store_.files().open(path);
     if (!file) {

@@ -70,7 +70,7 @@ void require_one_set_of_options(const std::string& reference, const std::vector<
        quote(reference), listing);
 }
 
-[[noreturn]] void fail_to_fit(const Candidates& candidates, const std::vector<Judged>& judged) {
+[[noreturn]] void fail_to_fit(const Candidates& candidates, const std::vector<Judged>& judged, DeviceKind device) {
   const std::string reference = quote(candidates.reference);
   if (!candidates.damage.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
   if (judged.empty() && candidates.is_model) {
@@ -85,8 +85,9 @@ void require_one_set_of_options(const std::string& reference, const std::vector<
                fmt::format("the variants of {} are missing from the store; build it again", reference));
   }
 
-  const Judged& nearest = *std::ranges::min_element(
-      judged, {}, [](const Judged& one) { return std::pair(one.differences.size(), !one.runs_here); });
+  const Judged& nearest = *std::ranges::min_element(judged, {}, [&](const Judged& one) {
+    return std::tuple(one.differences.size(), !one.runs_here, !one.is_for(device));
+  });
   const bool is_incompatible = !nearest.runs_here && nearest.differences.size() == 1;
   const MissReason reason = {is_incompatible ? MissCause::incompatible : MissCause::changed, nearest.stored->digest,
                              nearest.differences};
@@ -126,7 +127,7 @@ const StoredVariant& choose_variant(const Candidates& candidates, const Query& q
     }
     if (one.differences.empty()) fitting.push_back(one);
   }
-  if (fitting.empty()) fail_to_fit(candidates, judged);
+  if (fitting.empty()) fail_to_fit(candidates, judged, machine.device);
   require_one_set_of_options(candidates.reference, fitting);
   return *std::ranges::min_element(fitting, {}, rank_of)->stored;
 }

@@ -22,6 +22,10 @@ bool has_shape(const TensorView& tensor, const pb::InputShape& shape) {
                     [](int64_t size, const std::string& axis) { return parse_size(axis).value_or(size) == size; });
 }
 
+DeviceKind device_of(const pb::Request& request) {
+  return request.target().starts_with("cuda:") ? DeviceKind::cuda : DeviceKind::cpu;
+}
+
 class Comparison {
  public:
   Comparison(const pb::Variant& variant, const Query& query, Omitted omitted)
@@ -52,7 +56,7 @@ class Comparison {
   }
 
   void compare_settings() {
-    const DeviceKind device = request_.target().starts_with("cuda:") ? DeviceKind::cuda : DeviceKind::cpu;
+    const DeviceKind device = device_of(request_);
     if (strict_ && request_.compiler() != compiler_digest()) {
       found_.push_back({"compiler", abbreviate(request_.compiler()), abbreviate(compiler_digest())});
     }
@@ -168,6 +172,8 @@ std::map<std::string, std::string> fields_of(const pb::Request& request) {
 std::vector<Difference> find_differences(const pb::Request& built, const pb::Request& wanted) {
   std::map<std::string, std::string> old_fields = fields_of(built);
   std::map<std::string, std::string> new_fields = fields_of(wanted);
+  const auto has_default_streams = [](const pb::Request& one) { return one.streams() == default_streams(device_of(one)); };
+  if (has_default_streams(built) && has_default_streams(wanted)) old_fields["streams"] = new_fields["streams"];
   for (const auto& [field, value] : old_fields) new_fields.emplace(field, "none");
   std::vector<Difference> differences;
   for (const auto& [field, value] : new_fields) {

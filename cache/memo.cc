@@ -16,6 +16,22 @@ bool describes(const pb::FileDigest& record, const FileStatus& status) {
          record.modified() == status.modified && record.changed() == status.changed && is_sha256(record.sha256());
 }
 
+// A joint record is filed as a part of the first file, under this and the last file's inode.
+constexpr std::string_view kJoint = "with";
+
+std::string joint_part(std::span<const FileStatus> statuses) {
+  return fmt::format("{}{:x}", kJoint, statuses.back().inode);
+}
+
+std::string joint_digest(const Blobs& blobs, std::span<const FileStatus> statuses) {
+  std::string text;
+  for (int i = 0; i < blobs.size(); ++i) {
+    const FileStatus& one = statuses[i];
+    text += fmt::format("{} {} {} {} {} {}\n", blobs[i].sha256(), one.device, one.inode, one.size, one.modified, one.changed);
+  }
+  return sha256(text);
+}
+
 std::optional<Store> home_of_memo(const Store& store) {
   try {
     return store.is_shared() ? node_store(store.files()) : node_store_for(store);
@@ -77,7 +93,12 @@ void Memo::remember(const std::string& path, const FileStatus& status, const std
 
 void Memo::forget(const FileStatus& status, std::string_view part) const {
   try {
-    if (home_) files_->remove(record_path(status, part));
+    if (!home_) return;
+    const std::string path = record_path(status, part);
+    files_->remove(path);
+    for (const std::string& name : files_->list(folder_of(path))) {
+      if (name.find(kJoint) != std::string::npos) files_->remove(folder_of(path) + "/" + name);
+    }
   } catch (const FileError&) {
     // Nothing more can be done.
   }
@@ -97,6 +118,17 @@ bool Memo::check_blob(const OpenFile& file, const pb::Blob& blob, std::string_vi
   }
   if (settled && file.file->status() == file.status) remember(file.path, file.status, blob.sha256(), part);
   return true;
+}
+
+bool Memo::vouches_for_all(const Blobs& blobs, std::span<const FileStatus> statuses) const {
+  return recall(statuses[0], joint_part(statuses)) == joint_digest(blobs, statuses);
+}
+
+void Memo::join_records(const std::string& path, const Blobs& blobs, std::span<const FileStatus> statuses) const {
+  for (int i = 0; i < blobs.size(); ++i) {
+    if (recall(statuses[i]) != blobs[i].sha256()) return;
+  }
+  remember(path, statuses[0], joint_digest(blobs, statuses), joint_part(statuses));
 }
 
 void Memo::tidy() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 
 #include "cache/store.h"
@@ -38,6 +39,11 @@ class Memo {
 
   // Whether `bytes`, mapped from the file, are the blob's, as far as `verify` asks.
   bool check_blob(const OpenFile& file, const pb::Blob& blob, std::string_view bytes, Verify verify) const;
+
+  // One record can stand for those of a program's packs, so that a hit reads one however many there are.
+  bool vouches_for_all(const Blobs& blobs, std::span<const FileStatus> statuses) const;
+  // Writes it, if each has its own. `path` is the first's.
+  void join_records(const std::string& path, const Blobs& blobs, std::span<const FileStatus> statuses) const;
 
   // Drops the records of files that have changed or gone.
   void tidy() const;

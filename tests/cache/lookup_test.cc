@@ -166,6 +166,33 @@ TEST_F(Lookup, VerifyChoosesWhichPacksAreRead) {
   EXPECT_ERROR(read_image(stored), 3, "missing");
 }
 
+TEST_F(Lookup, OneRecordVouchesForManyPacksUntilAnyIsDamaged) {
+  if (!files.open(model)->has_reliable_times()) GTEST_SKIP() << "this file system's times cannot be relied on";
+  Blobs packs;
+  {
+    Transaction transaction(store);
+    for (const char* bytes : {"first", "second", "third"}) {
+      transaction.append_to_pack(bytes);
+      *packs.Add() = transaction.finish_pack();
+    }
+    transaction.commit();
+  }
+  const auto path = [&](int i) { return store.path_of(Area::blobs, packs[i].sha256()); };
+  const auto statuses = [&] { return std::vector{*files.status(path(0)), *files.status(path(1)), *files.status(path(2))}; };
+  const auto source = blobs_of(store);
+  source->map(packs, Verify::changed);
+  EXPECT_TRUE(Memo(store).vouches_for_all(packs, statuses()));
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  flip_byte(path(1), 0);
+  EXPECT_ERROR(source->map(packs, Verify::changed), 4, packs[1].sha256());
+
+  Memo(store).remember(path(1), statuses()[1], packs[1].sha256());  // as after damage that no time shows
+  source->map(packs, Verify::changed);
+  EXPECT_TRUE(Memo(store).vouches_for_all(packs, statuses()));
+  EXPECT_FALSE(check_store(store, {}).damage.empty());
+  EXPECT_ERROR(source->map(packs, Verify::changed), 4, packs[1].sha256());
+}
+
 TEST_F(Lookup, JunkAndMisfiledEntriesStopNothingElse) {
   const StoredVariant good = publish(cpu);
   const std::string& digest = good.variant.request().model();

@@ -18,17 +18,12 @@ KINDS = {
 }
 HANG = 60  # seconds, after which a command is waiting on a pipe
 
-LOOPS = pytest.mark.xfail(
-    strict=True, reason="the store's file system takes ELOOP for an error, not for an absent file"
-)
-DANGLES = pytest.mark.xfail(strict=True, reason="StoreWriter::make_folder leaves a link that leads nowhere in place")
-
 
 @pytest.mark.parametrize(
     "kinds",
     [
         pytest.param(["file", "folder", "pipe", "broken link"], id="common"),
-        pytest.param(["looping link"], id="looping link", marks=LOOPS),
+        pytest.param(["looping link"], id="looping link"),
     ],
 )
 def test_junk_in_every_folder_stops_nothing(stocked, kinds):
@@ -57,15 +52,13 @@ def test_junk_in_every_folder_stops_nothing(stocked, kinds):
     [
         *((kind, "files") for kind in ("file", "folder", "pipe", "broken link")),
         *((kind, "folders") for kind in ("file", "pipe")),
-        pytest.param("broken link", "folders", marks=DANGLES),
-        pytest.param("looping link", "files", marks=LOOPS),
+        pytest.param("broken link", "folders"),
+        pytest.param("looping link", "files"),
     ],
 )
 def test_junk_in_place_of_the_stores_own_is_built_over(stocked, kind, replaced):
     root = stocked.store / "v1"
     for path in list(root.iterdir()) if replaced == "folders" else stored_files(stocked, ""):
-        if kind == "pipe" and path.parent == root / "index":
-            continue  # the next test's
         shutil.rmtree(path) if path.is_dir() else path.unlink()
         KINDS[kind](path)
     stocked.call("build", "split.onnx", *CPU, *BATCH, "--tag", "dense", timeout=HANG)
@@ -83,7 +76,6 @@ def has_reader(pipe):
     return True
 
 
-@pytest.mark.xfail(strict=True, reason="the kernel cache lets RocksDB open a pipe, which waits for ever")
 def test_a_pipe_in_place_of_a_file_of_the_index_is_never_opened(stocked):
     current = stocked.store / "v1/index/CURRENT"
     current.unlink()

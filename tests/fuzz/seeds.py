@@ -86,17 +86,44 @@ def branching_model():
     return model
 
 
+def with_length(data):
+    return bytes(len(data) >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7)) + data
+
+
 def program_files():
     """Each program is followed by its code, as field 100."""
-    for target in ("cpu", "cuda:sm_80"):
+    for target, measures in (("cpu", False), ("cuda:sm_80", False), ("cpu", True)):
         with tempfile.TemporaryDirectory() as folder:
             preheat, model = Preheat(folder), branching_model()
+            if measures:
+                model.keep(model.NonZero("x"))
             preheat.call("build", model.save(Path(folder, "model.onnx")), "--target", target, *model.dim_flags())
             stored = [path.read_bytes() for path in preheat.store.glob("*/blobs/**/*") if path.is_file()]
         (code,) = (blob for blob in stored if blob.startswith(b"\x7fELF"))
         (program,) = (blob for blob in stored if sha256(code).hexdigest().encode() in blob and b"dense" in blob)
-        length = bytes(len(code) >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7))
-        yield program + b"\xa2\x06" + length + code
+        yield program + b"\xa2\x06" + with_length(code)
+
+
+FIXTURES = ROOT / "tests/fixtures/format-1"
+
+
+def package_files():
+    return [path.read_bytes() for path in FIXTURES.glob("*.heat")]
+
+
+def entry_files():
+    """A variant, its entry, a manifest, a tag and the variant's program, as fields 1 to 5."""
+
+    def contents(area):
+        return [path.read_bytes() for path in sorted(FIXTURES.glob(f"*/v1/{area}/**/*")) if path.is_file()]
+
+    for variant in contents("variants"):
+        digest = sha256(variant).hexdigest().encode()
+        entry = next(record for record in contents("entries") if digest in record)
+        manifest = next(one for one in contents("manifests") if digest in one)
+        program = next(blob for blob in contents("blobs") if sha256(blob).hexdigest().encode() in variant and b"dense" in blob)
+        parts = [variant, entry[:-32], manifest, contents("tags")[0][:-32], program]
+        yield b"".join(bytes([number << 3 | 2]) + with_length(part) for number, part in enumerate(parts, 1))
 
 
 # For each of the fuzzer's targets: its seeds, and how many inputs take it a few seconds.
@@ -104,6 +131,8 @@ TARGETS = {
     "npy": (npy_files, 10_000),
     "safetensors": (safetensors_files, 2_000),
     "program": (program_files, 5_000),
+    "package": (package_files, 2_000),
+    "entry": (entry_files, 600),
     "onnx": (onnx_files, 3_000),
     "compile": (onnx_files, 500),
 }

@@ -13,6 +13,7 @@
 #include "plan/plan.h"
 #include "serialize/format.h"
 #include "serialize/validate.h"
+#include "store_targets.h"
 #include "tensor_files/tensor_files.h"
 
 namespace preheat::fuzz {
@@ -56,7 +57,10 @@ void bind_inputs(const pb::Program& program) {
       given.push_back({input.name, input.dtype, {}, &program});
       for (const Axis& axis : input.shape) given.back().shape.push_back(axis.range.*end);
     }
-    binder.bind(given);
+    const Call call = binder.bind(given);
+    for (const pb::Measure& measure : program.plan().measures()) {
+      call.measures->take_measure(program.dims(static_cast<int>(measure.dim())).max());
+    }
     binder.shape_outputs(outputs);
   }
 }
@@ -108,6 +112,8 @@ constexpr Target kTargets[] = {
     {"npy", read_npy, mutate_npy},
     {"safetensors", read_safetensors, mutate_safetensors},
     {"program", read_program, mutate_protobuf},
+    {"package", read_package, mutate_package},
+    {"entry", read_entry, mutate_protobuf},
     {"onnx", read_onnx, mutate_protobuf},
     {"compile", compile_onnx, mutate_protobuf},
 };

@@ -1,5 +1,7 @@
 #include "cli/options.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -114,7 +116,10 @@ std::vector<Target> targets_to_build(const TargetChoice& choice, int device) {
 }
 
 HostTensor read_named_npy(std::string_view flag, const std::string& word) {
-  const auto [name, path] = split_at(word, word.find('='), flag, "NAME=FILE.npy");
+  // A name may itself contain the sign, so the split is at the first one that a file follows.
+  size_t equals = word.find('=');
+  while (equals != std::string::npos && access(word.c_str() + equals + 1, F_OK) != 0) equals = word.find('=', equals + 1);
+  const auto [name, path] = split_at(word, equals == std::string::npos ? word.find('=') : equals, flag, "NAME=FILE.npy");
   HostTensor tensor = decode_npy(read_user_file(path), path);
   tensor.name = name;
   return tensor;

@@ -83,6 +83,7 @@ std::vector<StoredVariant> select_variants(const Cache& cache, const std::string
                                            const Arguments& arguments) {
   const ParsedOptions options = parse_options(arguments);
   const std::vector<TargetChoice> targets = all_targets(arguments);
+  for (const Miss& store : cache.left_out()) print_warning(store.what());
   const Candidates candidates = find_candidates(cache, reference);
   if (!candidates.damage.empty()) throw Error(ErrorKind::corrupt, candidates.damage);
   // A package or a tag that lacked a target which was asked for would be found out only where it runs.

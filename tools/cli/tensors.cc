@@ -1,7 +1,5 @@
 #include "cli/tensors.h"
 
-#include <unistd.h>
-
 #include <cstring>
 #include <random>
 #include <set>
@@ -62,20 +60,6 @@ std::string random_bytes(DType dtype, size_t size, std::minstd_rand& random) {
   return bytes;
 }
 
-// In NAME=FILE both may hold an =, so the word is split where the rest names a file.
-HostTensor read_input(const std::string& word) {
-  const size_t first = word.find('=');
-  for (size_t at = first; at != std::string::npos; at = word.find('=', at + 1)) {
-    const std::string path = word.substr(at + 1);
-    if (access(path.c_str(), F_OK) != 0) continue;
-    if (at == first) break;
-    HostTensor tensor = decode_npy(read_user_file(path), path);
-    tensor.name = word.substr(0, at);
-    return tensor;
-  }
-  return read_named_npy("--input", word);
-}
-
 }  // namespace
 
 std::vector<HostTensor> read_inputs(const Arguments& arguments) {
@@ -83,7 +67,7 @@ std::vector<HostTensor> read_inputs(const Arguments& arguments) {
   if (!arguments.inputs_file.empty()) {
     inputs = decode_safetensors(read_user_file(arguments.inputs_file), arguments.inputs_file);
   }
-  for (const std::string& word : arguments.input_files) inputs.push_back(read_input(word));
+  for (const std::string& word : arguments.input_files) inputs.push_back(read_named_npy("--input", word));
   std::set<std::string_view> names;
   for (const HostTensor& input : inputs) {
     if (!names.insert(input.name).second)
