@@ -37,7 +37,8 @@ class StoreBlobs final : public BlobSource {
   }
 
  private:
-  std::vector<Bytes> map_each(const Blobs& blobs, Verify verify, const Memo& memo, std::vector<FileStatus>& statuses) const {
+  std::vector<Bytes> map_each(const Blobs& blobs, Verify verify, const Memo& memo,
+                              std::vector<FileStatus>& statuses) const {
     statuses.clear();
     std::vector<Bytes> mapped;
     for (const pb::Blob& blob : blobs) {

@@ -26,6 +26,12 @@ DeviceKind device_of(const pb::Request& request) {
   return request.target().starts_with("cuda:") ? DeviceKind::cuda : DeviceKind::cpu;
 }
 
+std::string describe_kept(const auto& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + quote(name);
+  return text.empty() ? "none" : text;
+}
+
 class Comparison {
  public:
   Comparison(const pb::Variant& variant, const Query& query, Omitted omitted)
@@ -69,6 +75,8 @@ class Comparison {
     if (strict_ || options.precision) {
       require_equal("precision", request_.precision(), name_of(options.precision.value_or(Precision::model)));
     }
+    if (strict_ || !options.kept.empty())
+      require_equal("keep", describe_kept(request_.kept()), describe_kept(options.kept));
     if (strict_ || options.streams) {
       require_equal("streams", std::to_string(request_.streams()),
                     std::to_string(options.streams.value_or(default_streams(device))));
@@ -154,7 +162,8 @@ std::map<std::string, std::string> fields_of(const pb::Request& request) {
   std::map<std::string, std::string> fields = {{"compiler", abbreviate(request.compiler())},
                                                {"target", printable(request.target())},
                                                {"precision", printable(request.precision())},
-                                               {"streams", std::to_string(request.streams())}};
+                                               {"streams", std::to_string(request.streams())},
+                                               {"keep", describe_kept(request.kept())}};
   for (const pb::DimRange& dim : request.dims()) {
     fields["dim " + quote(dim.name())] = describe_range({dim.min(), dim.max()});
   }
@@ -172,7 +181,9 @@ std::map<std::string, std::string> fields_of(const pb::Request& request) {
 std::vector<Difference> find_differences(const pb::Request& built, const pb::Request& wanted) {
   std::map<std::string, std::string> old_fields = fields_of(built);
   std::map<std::string, std::string> new_fields = fields_of(wanted);
-  const auto has_default_streams = [](const pb::Request& one) { return one.streams() == default_streams(device_of(one)); };
+  const auto has_default_streams = [](const pb::Request& one) {
+    return one.streams() == default_streams(device_of(one));
+  };
   if (has_default_streams(built) && has_default_streams(wanted)) old_fields["streams"] = new_fields["streams"];
   for (const auto& [field, value] : old_fields) new_fields.emplace(field, "none");
   std::vector<Difference> differences;

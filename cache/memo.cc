@@ -27,7 +27,8 @@ std::string joint_digest(const Blobs& blobs, std::span<const FileStatus> statuse
   std::string text;
   for (int i = 0; i < blobs.size(); ++i) {
     const FileStatus& one = statuses[i];
-    text += fmt::format("{} {} {} {} {} {}\n", blobs[i].sha256(), one.device, one.inode, one.size, one.modified, one.changed);
+    text += fmt::format("{} {} {} {} {} {}\n", blobs[i].sha256(), one.device, one.inode, one.size, one.modified,
+                        one.changed);
   }
   return sha256(text);
 }

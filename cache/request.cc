@@ -19,7 +19,7 @@ int default_streams(DeviceKind device) { return device == DeviceKind::cuda ? 4 :
 
 pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options) {
   // Naming every member makes a new option a compile error here until it is in the key.
-  const auto& [precision, streams, dims, shapes, bindings] = options;
+  const auto& [precision, streams, dims, shapes, bindings, kept] = options;
   pb::Request request;
   request.set_model(model_digest);
   request.set_compiler(std::string(compiler_digest()));
@@ -42,6 +42,7 @@ pb::Request make_request(const std::string& model_digest, const Target& target, 
     binding.set_input(input);
     binding.set_tensor(digest_of(tensor));
   }
+  for (const std::string& name : kept) request.add_kept(name);
   return request;
 }
 

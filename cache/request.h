@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct ProgramOptions {
   std::map<std::string, Range> dims;
   std::map<std::string, std::vector<std::string>> shapes;  // each axis is a size in decimal or a dim's name
   std::map<std::string, TensorView> bindings;              // the caller keeps their data alive
+  std::set<std::string> kept;                              // inner tensors to add to the outputs
 };
 
 // A --target as it is typed: "", "cpu", "cuda" or an explicit one.

@@ -33,38 +33,6 @@ std::unordered_set<std::string_view> scales_of_weights(const std::vector<OnnxNod
   return scales;
 }
 
-// Each node after those that feed it, and otherwise in the file's order.
-std::vector<int> topological_order(const std::vector<OnnxNode>& nodes) {
-  std::unordered_map<std::string_view, int> producers;
-  for (int i = 0; i < std::ssize(nodes); ++i) {
-    for (const std::string& output : nodes[i].outputs) {
-      if (!output.empty()) producers.emplace(output, i);
-    }
-  }
-  enum class State { unseen, open, done };
-  std::vector<State> states(nodes.size());
-  std::vector<size_t> next_input(nodes.size());
-  std::vector<int> order;
-  for (int root = 0; root < std::ssize(nodes); ++root) {
-    if (states[root] == State::done) continue;
-    for (std::vector<int> path = {root}; !path.empty();) {
-      const int node = path.back();
-      states[node] = State::open;
-      if (next_input[node] == nodes[node].inputs.size() + nodes[node].captures.size()) {
-        states[node] = State::done;
-        order.push_back(node);
-        path.pop_back();
-      } else if (const auto found = producers.find(name_read_by(nodes[node], next_input[node]++));
-                 found != producers.end()) {
-        const State state = states[found->second];
-        if (state == State::open) require(false, fmt::format("node {} depends on itself", quote(nodes[node].name)));
-        if (state == State::unseen) path.push_back(found->second);
-      }
-    }
-  }
-  return order;
-}
-
 // What the scopes of one import share.
 struct Shared {
   const ModelFile& model;
@@ -95,7 +63,7 @@ class Scope {
     }
   }
 
-  Values run(const Values& inputs) {
+  Values run(const Values& inputs, const std::vector<std::string>& outputs) {
     for (const StoredTensor& tensor : graph_.initializers) initializers_[tensor.name] = &tensor;
     for (size_t i = 0; i < graph_.inputs.size(); ++i) {
       define(graph_.inputs[i].name, i < inputs.size() ? inputs[i] : std::nullopt);
@@ -104,11 +72,11 @@ class Scope {
       wanted_.insert(node.inputs.begin(), node.inputs.end());
       wanted_.insert(node.captures.begin(), node.captures.end());
     }
-    wanted_.insert(graph_.outputs.begin(), graph_.outputs.end());
+    wanted_.insert(outputs.begin(), outputs.end());
     wanted_.erase("");
     scales_ = scales_of_weights(graph_.nodes);
     for (const int node : topological_order(graph_.nodes)) lower_naming_errors(graph_.nodes[node]);
-    return values_of(graph_.outputs);
+    return values_of(outputs);
   }
 
  private:
@@ -168,7 +136,7 @@ class Scope {
     inner.outer_ = this;
     inner.call_attributes_ = call_attributes_;
     std::vector<Tensor> outputs;
-    for (const std::optional<Tensor>& output : inner.run({inputs.begin(), inputs.end()})) {
+    for (const std::optional<Tensor>& output : inner.run({inputs.begin(), inputs.end()}, subgraph.outputs)) {
       require(output.has_value(), "an output of its subgraph is left out");
       outputs.push_back(*output);
     }
@@ -185,7 +153,7 @@ class Scope {
     attributes.insert(attributes.end(), function.defaults.begin(), function.defaults.end());
     Scope inner(shared_, function, function.opset, depth_ + 1);
     inner.call_attributes_ = attributes;
-    return inner.run(values_of(node.inputs));
+    return inner.run(values_of(node.inputs), function.outputs);
   }
 
   Values call_operator(const OnnxNode& node) {
@@ -268,18 +236,50 @@ class Scope {
 
 }  // namespace
 
-std::vector<Tensor> lower_model(const ModelFile& model, const std::vector<NodeId>& inputs, Builder& builder,
+std::vector<int> topological_order(const std::vector<OnnxNode>& nodes) {
+  std::unordered_map<std::string_view, int> producers;
+  for (int i = 0; i < std::ssize(nodes); ++i) {
+    for (const std::string& output : nodes[i].outputs) {
+      if (!output.empty()) producers.emplace(output, i);
+    }
+  }
+  enum class State { unseen, open, done };
+  std::vector<State> states(nodes.size());
+  std::vector<size_t> next_input(nodes.size());
+  std::vector<int> order;
+  for (int root = 0; root < std::ssize(nodes); ++root) {
+    if (states[root] == State::done) continue;
+    for (std::vector<int> path = {root}; !path.empty();) {
+      const int node = path.back();
+      states[node] = State::open;
+      if (next_input[node] == nodes[node].inputs.size() + nodes[node].captures.size()) {
+        states[node] = State::done;
+        order.push_back(node);
+        path.pop_back();
+      } else if (const auto found = producers.find(name_read_by(nodes[node], next_input[node]++));
+                 found != producers.end()) {
+        const State state = states[found->second];
+        if (state == State::open) require(false, fmt::format("node {} depends on itself", quote(nodes[node].name)));
+        if (state == State::unseen) path.push_back(found->second);
+      }
+    }
+  }
+  return order;
+}
+
+std::vector<Tensor> lower_model(const ModelFile& model, const std::vector<NodeId>& inputs,
+                                const std::vector<std::string>& outputs, Builder& builder,
                                 const ExternalDataReader& read_external) {
   require(!model.outputs.empty(), "it has no outputs");
   Shared shared{model, builder, read_external};
   Values values;
   for (const NodeId input : inputs) values.emplace_back(Tensor(builder, input));
-  std::vector<Tensor> outputs;
-  for (const std::optional<Tensor>& output : Scope(shared, model, model.opset, 0).run(values)) {
+  std::vector<Tensor> results;
+  for (const std::optional<Tensor>& output : Scope(shared, model, model.opset, 0).run(values, outputs)) {
     require(output.has_value(), "one of its outputs has no name");
-    outputs.push_back(*output);
+    results.push_back(*output);
   }
-  return outputs;
+  return results;
 }
 
 }  // namespace preheat::importer

@@ -6,8 +6,12 @@
 
 namespace preheat::importer {
 
-// Adds the primitives for the model's nodes, with its functions expanded, and returns a value for each output.
-std::vector<Tensor> lower_model(const ModelFile& model, const std::vector<NodeId>& inputs, Builder& builder,
+// Each node after those that feed it, and otherwise in the file's order.
+std::vector<int> topological_order(const std::vector<OnnxNode>& nodes);
+
+// Adds the primitives for the model's nodes, with its functions expanded, and returns a value for each of `outputs`.
+std::vector<Tensor> lower_model(const ModelFile& model, const std::vector<NodeId>& inputs,
+                                const std::vector<std::string>& outputs, Builder& builder,
                                 const ExternalDataReader& read_external);
 
 }  // namespace preheat::importer

@@ -56,15 +56,32 @@ void remove_unused_nodes(Graph& graph) {
   }
 }
 
+void require_made_by_nodes(const ModelFile& model, const std::vector<std::string>& kept) {
+  std::set<std::string_view> unseen(kept.begin(), kept.end());
+  for (const OnnxNode& node : model.nodes) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty()) unseen.erase(output);
+    }
+  }
+  if (unseen.empty()) return;
+  const auto node = std::ranges::find(model.nodes, *unseen.begin(), &OnnxNode::name);
+  const bool is_node = node != model.nodes.end() && !node->outputs.empty();
+  fail(ErrorKind::invalid, "--keep names {}, which no node of the outermost graph makes{}", quote(*unseen.begin()),
+       is_node ? "; the node of that name makes " + quote(node->outputs[0]) : "; give the name of a node's output");
+}
+
 Graph import_graph(const ModelFile& model, const ImportOptions& options, const ExternalDataReader& read_external) {
   Graph graph;
   Builder builder(graph);
+  require_made_by_nodes(model, options.kept);
+  std::vector<std::string> names = model.outputs;
+  names.insert(names.end(), options.kept.begin(), options.kept.end());
   const std::vector<Tensor> outputs =
-      lower_model(model, declare_inputs(model, options, builder), builder, read_external);
+      lower_model(model, declare_inputs(model, options, builder), names, builder, read_external);
   builder.set_origins({});
   std::unordered_set<std::string_view> listed;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (listed.insert(model.outputs[i]).second) builder.output(model.outputs[i], outputs[i].id());
+    if (listed.insert(names[i]).second) builder.output(names[i], outputs[i].id());
   }
   remove_unused_nodes(graph);
   return graph;
@@ -124,6 +141,23 @@ std::vector<UnsupportedOperator> OnnxModel::unsupported_operators() const {
   std::vector<UnsupportedOperator> operators;
   for (auto& [name, nodes] : nodes_by_operator) operators.push_back({name, std::move(nodes)});
   return operators;
+}
+
+std::vector<InnerTensor> OnnxModel::inner_tensors() const {
+  const importer::ModelFile& model = parsed_->file;
+  std::unordered_set<std::string_view> read(model.outputs.begin(), model.outputs.end());
+  for (const importer::OnnxNode& node : model.nodes) {
+    read.insert(node.inputs.begin(), node.inputs.end());
+    read.insert(node.captures.begin(), node.captures.end());
+  }
+  std::vector<InnerTensor> tensors;
+  for (const int i : importer::topological_order(model.nodes)) {
+    const importer::OnnxNode& node = model.nodes[i];
+    for (const std::string& name : node.outputs) {
+      if (!name.empty() && read.contains(name)) tensors.push_back({name, node.name, node.op});
+    }
+  }
+  return tensors;
 }
 
 Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& read_external) const {

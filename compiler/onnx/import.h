@@ -21,6 +21,8 @@ struct ImportOptions {
   std::map<std::string, std::vector<std::string>> shapes;
   // Inputs frozen to these values, which leave the signature.
   std::map<std::string, Array> bindings;
+  // Tensors of the outermost graph that follow the model's own outputs.
+  std::vector<std::string> kept;
 };
 
 struct DeclaredInput {
@@ -28,6 +30,12 @@ struct DeclaredInput {
   std::string dtype;  // name_of(DType), or ONNX's name for a type that Preheat lacks
   // Each entry is a size in decimal, a dim's name, or empty for an axis with neither. No value: the rank is unknown.
   std::optional<std::vector<std::string>> shape;
+};
+
+struct InnerTensor {
+  std::string name;
+  std::string node;  // that makes it
+  std::string op;
 };
 
 struct UnsupportedOperator {
@@ -53,6 +61,8 @@ class OnnxModel {
   // Without those that have an initializer.
   std::vector<DeclaredInput> inputs() const;
   std::vector<UnsupportedOperator> unsupported_operators() const;
+  // Those of the outermost graph that something reads, each after those that it comes from.
+  std::vector<InnerTensor> inner_tensors() const;
 
   Graph import(const ImportOptions& options, const ExternalDataReader& read_external) const;
 

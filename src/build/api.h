@@ -67,6 +67,18 @@ struct ModelIdentity {
   pb::Outline outline;
 };
 
+// One tensor of a run, beside the interpreter's.
+struct TensorCheck {
+  std::string tensor;
+  std::string node;  // that makes it; empty for an input or a constant
+  std::string op;
+  double error = 0;  // relative L2; infinite where shapes, integers, infinities or NaNs differ
+  double tolerance = 0;
+  bool has_nan = false;  // in the interpreter
+
+  bool differs() const { return !(error <= tolerance); }
+};
+
 struct VerifyResult {
   CheckReport report;
   Swept repairs;
@@ -86,6 +98,12 @@ class BuildLibrary {
 
   virtual ModelSummary summarize(const Cache& cache, const std::string& model_path) const = 0;
   virtual ModelIdentity identify(const Cache& cache, const std::string& model_path) const = 0;
+
+  // Every tensor that `kept` may name and something reads.
+  virtual std::set<std::string> inner_tensors(const Cache& cache, const std::string& model_path) const = 0;
+  // Interprets the job's model, and compares `outputs` with that. The results are in the order of the model's nodes.
+  virtual std::vector<TensorCheck> compare(const Cache& cache, const BuildJob& job, std::span<const TensorView> inputs,
+                                           std::span<const TensorView> outputs) const = 0;
 
   // Nothing if this machine has no toolchain for the target.
   virtual std::optional<std::string> toolchain_identity(const Target& target) const = 0;

@@ -53,6 +53,17 @@ class Library final : public BuildLibrary {
     return {model.files().digest(), model.outline()};
   }
 
+  std::set<std::string> inner_tensors(const Cache& cache, const std::string& model_path) const override {
+    std::set<std::string> names;
+    for (const InnerTensor& tensor : SourceModel(cache, model_path).onnx().inner_tensors()) names.insert(tensor.name);
+    return names;
+  }
+
+  std::vector<TensorCheck> compare(const Cache& cache, const BuildJob& job, std::span<const TensorView> inputs,
+                                   std::span<const TensorView> outputs) const override {
+    return preheat::compare(SourceModel(cache, job.model_path), job.options, inputs, outputs);
+  }
+
   std::optional<std::string> toolchain_identity(const Target& target) const override {
     try {
       return open_toolchain(target)->identity();

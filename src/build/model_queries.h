@@ -1,4 +1,4 @@
-// What can be learnt from a model without compiling it. build/api.h describes both.
+// What can be learnt from a model without compiling it. build/api.h describes each.
 #pragma once
 
 #include "build/api.h"
@@ -8,6 +8,9 @@ namespace preheat {
 
 ProgramOptions fit_to_inputs(const SourceModel& model, const ProgramOptions& options,
                              std::span<const TensorView> inputs);
+
+std::vector<TensorCheck> compare(const SourceModel& model, const ProgramOptions& options,
+                                 std::span<const TensorView> inputs, std::span<const TensorView> outputs);
 
 ModelSummary summarize(const SourceModel& model);
 

@@ -13,7 +13,7 @@ SourceModel::SourceModel(const Cache& cache, const std::string& path)
 }
 
 Graph SourceModel::import(const pb::Request& request, const std::map<std::string, TensorView>& bindings) const {
-  ImportOptions options;
+  ImportOptions options = {.kept = {request.kept().begin(), request.kept().end()}};
   for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
   for (const pb::InputShape& shape : request.shapes()) {
     options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};

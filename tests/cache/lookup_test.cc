@@ -178,7 +178,9 @@ TEST_F(Lookup, OneRecordVouchesForManyPacksUntilAnyIsDamaged) {
     transaction.commit();
   }
   const auto path = [&](int i) { return store.path_of(Area::blobs, packs[i].sha256()); };
-  const auto statuses = [&] { return std::vector{*files.status(path(0)), *files.status(path(1)), *files.status(path(2))}; };
+  const auto statuses = [&] {
+    return std::vector{*files.status(path(0)), *files.status(path(1)), *files.status(path(2))};
+  };
   const auto source = blobs_of(store);
   source->map(packs, Verify::changed);
   EXPECT_TRUE(Memo(store).vouches_for_all(packs, statuses()));

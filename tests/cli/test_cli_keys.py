@@ -19,6 +19,7 @@ IN_THE_KEY = {
     "--dim": "batch=1..7",
     "--shape": "x=batch,4",
     "--bind": "to=column.npy",
+    "--keep": "Relu_0_0",
     "--precision": "bf16",
     "--streams": "2",
 }

@@ -121,7 +121,9 @@ def entry_files():
         digest = sha256(variant).hexdigest().encode()
         entry = next(record for record in contents("entries") if digest in record)
         manifest = next(one for one in contents("manifests") if digest in one)
-        program = next(blob for blob in contents("blobs") if sha256(blob).hexdigest().encode() in variant and b"dense" in blob)
+        program = next(
+            blob for blob in contents("blobs") if sha256(blob).hexdigest().encode() in variant and b"dense" in blob
+        )
         parts = [variant, entry[:-32], manifest, contents("tags")[0][:-32], program]
         yield b"".join(bytes([number << 3 | 2]) + with_length(part) for number, part in enumerate(parts, 1))
 

@@ -74,7 +74,8 @@ std::string mutate_package(std::string file, std::string_view donor, Random& ran
   uint32_t size = 0;
   if (file.size() < kAlignment || random.one_in(3)) return mutate_bytes(std::move(file), donor, random);
   std::memcpy(&size, &file[kIndexSizeAt], sizeof size);
-  std::string index = mutate_protobuf(file.substr(kIndexAt, std::min<size_t>(size, kAlignment)), donor.substr(kIndexAt), random);
+  std::string index =
+      mutate_protobuf(file.substr(kIndexAt, std::min<size_t>(size, kAlignment)), donor.substr(kIndexAt), random);
   index.resize(std::min(index.size(), kAlignment - kIndexAt));
   size = index.size();
   std::memcpy(&file[kIndexSizeAt], &size, sizeof size);
@@ -114,6 +115,11 @@ void read_entry(const Bytes& file) {
     attempt([&] { Load(cache, reference, query).read(phases); });
   }
   attempt([&] { collect_garbage(store, {.max_size = 0, .dry_run = true}); });
+  try {
+    read_program(store.read_variant(digest).value());
+  } catch (const Miss& miss) {
+    throw Error(ErrorKind::corrupt, miss.what());
+  }
 }
 
 }  // namespace preheat::fuzz

@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 preheat_component(preheat_commands
-  SOURCES build_command.cc building.cc command_line.cc config_command.cc explain_command.cc inspect_command.cc
+  SOURCES build_command.cc building.cc check_command.cc
+          command_line.cc config_command.cc explain_command.cc inspect_command.cc
           inspect_model.cc json.cc listing.cc ls_command.cc obtain.cc options.cc package_commands.cc pin_commands.cc
           removal_commands.cc run_command.cc signals.cc stats_command.cc stores.cc tag_command.cc tensors.cc text.cc
           verify_command.cc

@@ -24,6 +24,7 @@ struct Arguments {
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   std::vector<std::string> bindings;
+  std::vector<std::string> kept;
   std::optional<std::string> precision;
   std::optional<int> streams;
 
@@ -61,6 +62,7 @@ Arguments parse_command_line(int count, const char* const* words);
 void build_command(const Arguments& arguments, Phases& phases);
 void run_command(const Arguments& arguments, Phases& phases);
 void inspect_command(const Arguments& arguments, Phases& phases);
+void check_command(const Arguments& arguments, Phases& phases);
 void explain_command(const Arguments& arguments, Phases& phases);
 void ls_command(const Arguments& arguments, Phases& phases);
 void rm_command(const Arguments& arguments, Phases& phases);

@@ -55,6 +55,7 @@ void add_program_options(CLI::App& app, Arguments& arguments, Purpose purpose) {
   place(add_repeated(app, "--shape", arguments.shapes, "INPUT=1x3xHxW", "An input's shape, in sizes or dim names"));
   place(
       add_repeated(app, "--bind", arguments.bindings, "INPUT=FILE.npy", "Freeze an input whose values decide a shape"));
+  place(add_repeated(app, "--keep", arguments.kept, "TENSOR", "Add an inner tensor to the outputs"));
   place(
       app.add_option("--precision", arguments.precision, "Of matmuls and convolutions")->type_name("f32|tf32|f16|bf16"),
       "the model's own");
@@ -98,12 +99,22 @@ void add_build_flags(CLI::App& app, Arguments& arguments) {
   app.add_option("--dump-ir", arguments.dump_folder, "Write each intermediate form and kernel there")->type_name("DIR");
 }
 
-void add_run_flags(CLI::App& app, Arguments& arguments) {
-  add_reference_and_options(app, arguments);
+void add_input_flags(CLI::App& app, Arguments& arguments) {
   CLI::Option* one = add_repeated(app, "--input", arguments.input_files, "NAME=FILE.npy", "One input");
   CLI::Option* all = app.add_option("--inputs", arguments.inputs_file, "Every input")->type_name("FILE.safetensors");
   app.add_flag("--random-inputs", arguments.random_inputs, "Seeded inputs, at each dim's --dim or upper bound")
       ->excludes(one, all);
+}
+
+void add_check_flags(CLI::App& app, Arguments& arguments) {
+  add_reference(app, arguments, "MODEL", "An .onnx file");
+  add_program_options(app, arguments, Purpose::ask);
+  add_input_flags(app, arguments);
+}
+
+void add_run_flags(CLI::App& app, Arguments& arguments) {
+  add_reference_and_options(app, arguments);
+  add_input_flags(app, arguments);
   app.add_option("--outputs", arguments.outputs_file, "Save the outputs")->type_name("FILE.safetensors");
   add_count(app, "--threads", arguments.threads, 1, kMostThreads, "CPU threads (default: all that may be used)");
   add_count(app, "--device", arguments.device, 0, std::numeric_limits<int>::max(), "The GPU's ordinal (default: 0)");
@@ -185,6 +196,9 @@ constexpr Definition kCommands[] = {
     {"explain", explain_command, add_reference_and_options, "Say whether a model would hit and, if not, what differs",
      "  preheat explain bert.onnx --dim seq=1..1024\n"
      "  preheat explain bert.onnx --target cuda:sm_90 --precision f16 --json"},
+    {"check", check_command, add_check_flags, "Name the first node that differs from the interpreter, or turns NaN",
+     "  preheat check bert.onnx --inputs tokens.safetensors\n"
+     "  preheat check bert.onnx --dim batch=1 --dim seq=16 --target cuda --precision f16"},
     {"ls", ls_command, add_ls_flags, "List what the stores hold",
      "  preheat ls\n"
      "  preheat ls --model 'bert*' --target cuda\n"

@@ -28,6 +28,7 @@ std::string build_command_for(const ModelSummary& model, const Arguments& argume
   for (const std::string& word : arguments.dims) add("--dim", word);
   for (const std::string& word : arguments.shapes) add("--shape", word);
   for (const std::string& word : arguments.bindings) add("--bind", word);
+  for (const std::string& word : arguments.kept) add("--keep", word);
 
   std::set<std::string> ranged;
   for (size_t i = 0; i < model.inputs.size(); ++i) {

@@ -30,22 +30,6 @@ Query make_query(const Arguments& arguments, const ProgramOptions& options, std:
   return query;
 }
 
-// The options that made a variant which fits the query, so that building with them repairs that very one.
-ProgramOptions options_behind(const pb::Request& request, const Query& query) {
-  ProgramOptions options = {.precision = parse_precision(request.precision()),
-                            .streams = request.streams(),
-                            .bindings = query.options.bindings};
-  for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
-  for (const pb::InputShape& shape : request.shapes()) {
-    options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};
-  }
-  for (const pb::Binding& binding : request.bindings()) {
-    const auto input = std::ranges::find(query.inputs, binding.input(), &TensorView::name);
-    if (input != query.inputs.end()) options.bindings.emplace(binding.input(), *input);
-  }
-  return options;
-}
-
 // The C compiler needs room for its files, and the temporary folder is often on the same disk as the store.
 void compile_in_shared_memory() {
   if (local_file_system().is_writable("/dev/shm")) setenv("TMPDIR", "/dev/shm", 1);
@@ -77,7 +61,7 @@ BuildJob job_for_miss(const Cache& cache, const Arguments& arguments, const Prog
   BuildJob job = {.model_path = arguments.reference, .options = options};
   if (damaged) {
     job.targets = {parse_target(damaged->variant.request().target())};
-    job.options = options_behind(damaged->variant.request(), query);
+    job.options = options_behind(damaged->variant.request(), options, query.inputs);
     return job;
   }
   job.targets = targets_to_build(query.target, arguments.device);
@@ -88,6 +72,23 @@ BuildJob job_for_miss(const Cache& cache, const Arguments& arguments, const Prog
 }
 
 }  // namespace
+
+ProgramOptions options_behind(const pb::Request& request, const ProgramOptions& given,
+                              std::span<const TensorView> inputs) {
+  ProgramOptions options = {.precision = parse_precision(request.precision()),
+                            .streams = request.streams(),
+                            .bindings = given.bindings,
+                            .kept = {request.kept().begin(), request.kept().end()}};
+  for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
+  for (const pb::InputShape& shape : request.shapes()) {
+    options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};
+  }
+  for (const pb::Binding& binding : request.bindings()) {
+    const auto input = std::ranges::find(inputs, binding.input(), &TensorView::name);
+    if (input != inputs.end()) options.bindings.emplace(binding.input(), *input);
+  }
+  return options;
+}
 
 Obtained obtain_program(const Arguments& arguments, const ProgramOptions& options, std::span<const TensorView> inputs,
                         Phases& phases) {

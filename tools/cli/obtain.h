@@ -14,6 +14,10 @@ struct Obtained {
   ProgramImage image;
 };
 
+// The options that made a variant which fits these, so that building with them gives that very one.
+ProgramOptions options_behind(const pb::Request& request, const ProgramOptions& given,
+                              std::span<const TensorView> inputs);
+
 // The program for `preheat run`: from the store or, where the reference is a model and building is allowed, built or
 // repaired first.
 Obtained obtain_program(const Arguments& arguments, const ProgramOptions& options, std::span<const TensorView> inputs,

@@ -79,6 +79,7 @@ ParsedOptions parse_options(const Arguments& arguments) {
   ProgramOptions& options = parsed.program;
   if (arguments.precision) options.precision = parse_precision(*arguments.precision);
   options.streams = arguments.streams;
+  options.kept = {arguments.kept.begin(), arguments.kept.end()};
   for (const std::string& word : arguments.dims) {
     const auto [name, value] = split_at(word, word.rfind('='), "--dim", "seq=1..512");
     add_once(options.dims, name, parse_range(word, value), "--dim");
@@ -118,8 +119,10 @@ std::vector<Target> targets_to_build(const TargetChoice& choice, int device) {
 HostTensor read_named_npy(std::string_view flag, const std::string& word) {
   // A name may itself contain the sign, so the split is at the first one that a file follows.
   size_t equals = word.find('=');
-  while (equals != std::string::npos && access(word.c_str() + equals + 1, F_OK) != 0) equals = word.find('=', equals + 1);
-  const auto [name, path] = split_at(word, equals == std::string::npos ? word.find('=') : equals, flag, "NAME=FILE.npy");
+  while (equals != std::string::npos && access(word.c_str() + equals + 1, F_OK) != 0)
+    equals = word.find('=', equals + 1);
+  const auto [name, path] =
+      split_at(word, equals == std::string::npos ? word.find('=') : equals, flag, "NAME=FILE.npy");
   HostTensor tensor = decode_npy(read_user_file(path), path);
   tensor.name = name;
   return tensor;

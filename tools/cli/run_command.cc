@@ -22,18 +22,6 @@ struct Timings {
   }
 };
 
-// A frozen input has left the program's signature, but a caller may go on passing it.
-void drop_frozen_inputs(std::vector<TensorView>& inputs, const pb::Request& request) {
-  for (const pb::Binding& binding : request.bindings()) {
-    const auto input = std::ranges::find(inputs, binding.input(), &TensorView::name);
-    if (input == inputs.end()) continue;
-    if (digest_of(*input) != binding.tensor()) {
-      fail(ErrorKind::invalid, "input {} differs from the values that --bind gives it; keep one", quote(input->name));
-    }
-    inputs.erase(input);
-  }
-}
-
 double median_run_time(Context& context, std::span<const TensorView> inputs, int count,
                        std::span<const TensorView>& outputs) {
   std::vector<double> times(count);
@@ -91,12 +79,7 @@ void run_command(const Arguments& arguments, Phases& phases) {
   phases.end("context");
 
   if (arguments.random_inputs) tensors = random_inputs(model.inputs(), options.program.dims);
-  if (tensors.empty() && !model.inputs().empty()) {
-    fail(ErrorKind::invalid, "the input {} is missing; pass --input NAME=FILE.npy, --inputs FILE.safetensors or {}",
-         quote(model.inputs()[0].name), "--random-inputs");
-  }
-  std::vector<TensorView> inputs = views_of(tensors);
-  drop_frozen_inputs(inputs, obtained.stored.variant.request());
+  const std::vector<TensorView> inputs = inputs_for(model, obtained.stored.variant.request(), tensors);
   phases.end("inputs");
 
   std::span<const TensorView> outputs = context.run(inputs);

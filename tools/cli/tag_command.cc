@@ -81,7 +81,7 @@ void change_tag(const Cache& cache, const std::string& name, const Arguments& ar
 
 bool picks_variants(const Arguments& arguments) {
   return !arguments.targets.empty() || !arguments.dims.empty() || !arguments.shapes.empty() ||
-         !arguments.bindings.empty() || arguments.precision || arguments.streams;
+         !arguments.bindings.empty() || !arguments.kept.empty() || arguments.precision || arguments.streams;
 }
 
 }  // namespace

@@ -60,6 +60,18 @@ std::string random_bytes(DType dtype, size_t size, std::minstd_rand& random) {
   return bytes;
 }
 
+// A frozen input has left the program's signature, but a caller may go on passing it.
+void drop_frozen_inputs(std::vector<TensorView>& inputs, const pb::Request& request) {
+  for (const pb::Binding& binding : request.bindings()) {
+    const auto input = std::ranges::find(inputs, binding.input(), &TensorView::name);
+    if (input == inputs.end()) continue;
+    if (digest_of(*input) != binding.tensor()) {
+      fail(ErrorKind::invalid, "input {} differs from the values that --bind gives it; keep one", quote(input->name));
+    }
+    inputs.erase(input);
+  }
+}
+
 }  // namespace
 
 std::vector<HostTensor> read_inputs(const Arguments& arguments) {
@@ -94,6 +106,17 @@ std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors) {
   std::vector<TensorView> views;
   for (const HostTensor& tensor : tensors) views.push_back(tensor.view());
   return views;
+}
+
+std::vector<TensorView> inputs_for(const Model& model, const pb::Request& request,
+                                   const std::vector<HostTensor>& tensors) {
+  if (tensors.empty() && !model.inputs().empty()) {
+    fail(ErrorKind::invalid, "the input {} is missing; pass --input NAME=FILE.npy, --inputs FILE.safetensors or {}",
+         quote(model.inputs()[0].name), "--random-inputs");
+  }
+  std::vector<TensorView> inputs = views_of(tensors);
+  drop_frozen_inputs(inputs, request);
+  return inputs;
 }
 
 void write_outputs(const std::string& path, std::span<const TensorView> outputs) {

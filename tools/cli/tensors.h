@@ -20,6 +20,10 @@ std::vector<HostTensor> random_inputs(const std::vector<TensorInfo>& inputs, con
 
 std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors);
 
+// Without those that the request has frozen.
+std::vector<TensorView> inputs_for(const Model& model, const pb::Request& request,
+                                   const std::vector<HostTensor>& tensors);
+
 void write_outputs(const std::string& path, std::span<const TensorView> outputs);
 
 // The first few elements.

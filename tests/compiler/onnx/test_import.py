@@ -145,9 +145,9 @@ def test_operators_newer_than_onnx_runtime(interpreter, path):
 
 
 def test_documented_operators_are_the_supported_ones(interpreter, path):
-    section = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("\n## ")[0]
-    rows = [line.split("|")[2] for line in section.splitlines() if line.startswith("| ")][1:]
-    documented = {name.strip() for row in rows for name in row.split(",")}
+    section = (ROOT / "docs/onnx.md").read_text().split("## Results by operator")[1]
+    documented = set(re.findall(r"^\| (\w+) \| \d+ \| [1-9]", section, re.MULTILINE))
+    documented |= set(re.findall(r"\w+", section.split("no case of their own:")[1].split(".")[0]))
     candidates = documented | {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
     m = Model()
     for name in sorted(candidates):

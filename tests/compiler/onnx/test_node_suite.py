@@ -14,7 +14,7 @@ from support.node_suite import CASES, run_cases, save_results
 pytestmark = pytest.mark.models
 
 # So that refusing everything cannot pass.
-LEAST_MATCHED = 1289
+LEAST_MATCHED = 1414
 
 
 @pytest.mark.parametrize("backend", ["interpreter", "cpu", "cuda"])

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "cli/building.h"
+#include "cli/obtain.h"
+#include "cli/options.h"
+#include "cli/stores.h"
+#include "cli/tensors.h"
+#include "cli/text.h"
+#include "loader/model.h"
+
+namespace preheat::cli {
+namespace {
+
+using Checks = std::vector<TensorCheck>;
+
+Checks run_and_compare(const Cache& cache, const BuildJob& job, const Model& model, std::span<const TensorView> inputs,
+                       BuildObserver& observer) {
+  Context context(model);
+  const std::span<const TensorView> outputs = context.run(inputs);
+  observer.progress("interpreting", 0, 0);
+  return open_build_library().compare(cache, job, inputs, outputs);
+}
+
+// A difference comes before a NaN that both sides have, which is the model's own.
+std::optional<TensorCheck> first_fault(const Checks& checks) {
+  auto found = std::ranges::find_if(checks, &TensorCheck::differs);
+  if (found == checks.end()) found = std::ranges::find_if(checks, &TensorCheck::has_nan);
+  return found == checks.end() ? std::nullopt : std::optional(*found);
+}
+
+// Keeping every tensor undoes fusion, which can hide a fault. The output that showed it is then all there is to name.
+TensorCheck trace(const TensorCheck& fault, const Cache& cache, BuildJob job, std::span<const TensorView> inputs,
+                  BuildObserver& observer) {
+  const BuildLibrary& library = open_build_library();
+  job.options.kept = library.inner_tensors(cache, job.model_path);
+  const Model model = load_image(library.build_in_memory(cache, job, observer), 0);
+  const Checks checks = run_and_compare(cache, job, model, inputs, observer);
+  const auto is_alike = [&](const TensorCheck& one) { return fault.differs() ? one.differs() : one.has_nan; };
+  const auto found = std::ranges::find_if(checks, is_alike);
+  return found == checks.end() ? fault : *found;
+}
+
+std::string describe(const TensorCheck& fault) {
+  const std::string what = fault.node.empty() ? quote(fault.tensor)
+                                              : fmt::format("{}, from node {} ({}),", quote(fault.tensor),
+                                                            quote(fault.node), printable(fault.op));
+  if (!fault.differs()) return fmt::format("{} is the first tensor with a NaN, which the interpreter finds too", what);
+  return fmt::format("{} is the first tensor found to differ from the interpreter's: its error is {:.2g}, above {:g}",
+                     what, fault.error, fault.tolerance);
+}
+
+Json check_json(const TensorCheck& check) {
+  return Json::object({{"tensor", check.tensor},
+                       {"node", check.node},
+                       {"operator", check.op},
+                       {"error", check.error},
+                       {"tolerance", check.tolerance},
+                       {"differs", check.differs()},
+                       {"nan", check.has_nan}});
+}
+
+void print_text(const Checks& checks) {
+  std::vector<Row> rows = {{"OUTPUT", "ERROR", ""}};
+  for (const TensorCheck& check : checks) {
+    rows.push_back({printable(check.tensor), fmt::format("{:.1e}", check.error),
+                    check.differs() ? "differs"
+                    : check.has_nan ? "has NaN"
+                                    : "ok"});
+  }
+  print_table(rows);
+}
+
+}  // namespace
+
+void check_command(const Arguments& given, Phases& phases) {
+  Arguments arguments = given;
+  arguments.random_inputs = arguments.input_files.empty() && arguments.inputs_file.empty();
+  const Cache cache = open_cache(arguments);
+  if (!find_candidates(cache, arguments.reference).is_model) {
+    fail(ErrorKind::invalid, "{} is not a model's file, which the interpreter needs", quote(arguments.reference));
+  }
+  const ParsedOptions options = parse_options(arguments);
+  std::vector<HostTensor> tensors = read_inputs(arguments);
+  Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
+  const pb::Request& request = obtained.stored.variant.request();
+  const Model model = load_image(std::move(obtained.image), 0);
+  if (arguments.random_inputs) tensors = random_inputs(model.inputs(), options.program.dims);
+  const std::vector<TensorView> inputs = inputs_for(model, request, tensors);
+  const BuildJob job = {.model_path = arguments.reference,
+                        .targets = {parse_target(request.target())},
+                        .options = options_behind(request, options.program, views_of(tensors))};
+
+  std::optional<TerminalObserver> observer(std::in_place);
+  const Checks checks = run_and_compare(cache, job, model, inputs, *observer);
+  std::optional<TensorCheck> fault = first_fault(checks);
+  if (fault) fault = trace(*fault, cache, job, inputs, *observer);
+  observer.reset();
+
+  if (arguments.json) {
+    Json::object({{"ok", !fault},
+                  {"target", request.target()},
+                  {"outputs", Json::array(checks, check_json)},
+                  {"first", fault ? check_json(*fault) : Json()}})
+        .print();
+  } else {
+    print_text(checks);
+  }
+  if (fault) throw ReportedError(ErrorKind::failed, describe(*fault));
+}
+
+}  // namespace preheat::cli
