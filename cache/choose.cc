@@ -57,10 +57,21 @@ auto rank_of(const Judged& one) {
                     request.shapes_size() + request.bindings_size(), looseness, one.stored->digest);
 }
 
-void require_one_set_of_options(const std::string& reference, const std::vector<Judged>& fitting) {
-  const auto options_of = [](const Judged& one) {
-    return fmt::format("--precision {} --streams {}", printable(one.request().precision()), one.request().streams());
-  };
+// What makes two fitting variants give different results. Frozen values count unless the query has matched them.
+std::string describe_options(const pb::Request& request, const Query& query) {
+  std::string text = fmt::format("--precision {} --streams {}", printable(request.precision()), request.streams());
+  for (const std::string& name : request.kept()) text += " --keep " + quote(name);
+  for (const pb::Binding& binding : request.bindings()) {
+    const std::string& input = binding.input();
+    if (query.options.bindings.contains(input) || std::ranges::count(query.inputs, input, &TensorView::name) != 0)
+      continue;
+    text += fmt::format(" --bind {} (values {})", quote(input), abbreviate(binding.tensor()));
+  }
+  return text;
+}
+
+void require_one_set_of_options(const std::string& reference, const std::vector<Judged>& fitting, const Query& query) {
+  const auto options_of = [&](const Judged& one) { return describe_options(one.request(), query); };
   if (std::ranges::all_of(fitting, [&](const Judged& one) { return options_of(one) == options_of(fitting[0]); }))
     return;
   std::string listing;
@@ -128,7 +139,7 @@ const StoredVariant& choose_variant(const Candidates& candidates, const Query& q
     if (one.differences.empty()) fitting.push_back(one);
   }
   if (fitting.empty()) fail_to_fit(candidates, judged, machine.device);
-  require_one_set_of_options(candidates.reference, fitting);
+  require_one_set_of_options(candidates.reference, fitting, query);
   return *std::ranges::min_element(fitting, {}, rank_of)->stored;
 }
 

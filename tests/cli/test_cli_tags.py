@@ -1,6 +1,10 @@
 """tag, pin and unpin."""
 
-from cli_helpers import CPU, GPU, assert_runs_as, digest_of, listed, snapshot
+import numpy as np
+import onnx
+from cli_helpers import BATCH, CPU, GPU, assert_runs_as, build, digest_of, listed, rows, snapshot
+
+from support.graphs import Model
 
 
 def test_a_tag_moves_and_rolls_back_step_by_step(stocked):
@@ -77,3 +81,44 @@ def test_a_pin_stays_with_its_variant_when_the_tag_moves(stocked):
     assert listed(stocked, "--pinned") == []
     for command in ("pin", "unpin"):
         stocked.call(command, "nothing", status=3)
+
+
+def test_a_tag_cannot_hide_a_digest(stocked):
+    prefix = digest_of(stocked, "tuned.onnx")[:12]
+    for command in (
+        ("tag", "dense", prefix),
+        ("import", "dense.heat", "--tag", prefix),
+        ("build", "dense.onnx", *CPU, *BATCH, "--tag", prefix),
+    ):
+        assert "would hide" in stocked.refusal(*command)
+    assert_runs_as(stocked, prefix, "tuned.onnx")
+    commit = "0123456789ab"
+    stocked.call("tag", "dense", commit)
+    assert_runs_as(stocked, commit, "dense.onnx")
+
+
+def test_a_tag_that_hides_a_file_warns(stocked):
+    (stocked.folder / "tuned.onnx").rename(stocked.folder / "model")
+    assert "./model" in stocked.call("tag", "dense", "model").stderr
+    assert listed(stocked, "./model") == ["tuned cpu"]
+
+
+def test_a_tag_does_not_guess_between_frozen_values(preheat, tmp_path):
+    network = Model()
+    network.output(network.Relu(network.Reshape(network.input("x", [3, 4]), network.input("to", [2], np.int64))), "y")
+    model = network.save(tmp_path / "model.onnx")
+    calls = [rows(3) | {"to": np.array(shape)} for shape in ([2, 6], [4, 3])]
+    for inputs in calls:
+        preheat.run(model, inputs, *CPU)
+    preheat.call("tag", model, "both")
+    assert preheat.try_run("both", rows(3), status=2).stderr.count("--bind 'to'") == 2
+    for inputs in calls:
+        assert preheat.run("both", inputs)["y"].shape == tuple(inputs["to"])
+
+
+def test_a_tag_does_not_guess_between_sets_of_outputs(stocked):
+    inner = onnx.load(stocked.folder / "tuned.onnx").graph.node[0].output[0]
+    build(stocked, "tuned.onnx", "--dim", "batch=1..4", "--keep", inner)
+    stocked.call("tag", "tuned.onnx", "both")
+    assert f"--keep '{inner}'" in stocked.try_run("both", rows(3), status=2).stderr
+    assert set(stocked.run("both", rows(3), "--keep", inner)) == {"y", inner}

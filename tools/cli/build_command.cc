@@ -65,14 +65,15 @@ void print_result(const BuildResult& result, const Arguments& arguments, double 
 }  // namespace
 
 void build_command(const Arguments& arguments, Phases& phases) {
-  if (arguments.tag) require_tag_name(*arguments.tag);
+  const Cache cache = open_cache(arguments);
+  if (arguments.tag) check_new_tag(cache, *arguments.tag);
   if (arguments.package) require_package_name(*arguments.package);
   const ParsedOptions options = parse_options(arguments);
-  const BuildResult result = build(open_cache(arguments), {.model_path = arguments.reference,
-                                                           .targets = distinct_targets(arguments),
-                                                           .options = options.program,
-                                                           .tag = arguments.tag.value_or(""),
-                                                           .dump_folder = arguments.dump_folder});
+  const BuildResult result = build(cache, {.model_path = arguments.reference,
+                                           .targets = distinct_targets(arguments),
+                                           .options = options.program,
+                                           .tag = arguments.tag.value_or(""),
+                                           .dump_folder = arguments.dump_folder});
   if (arguments.package) {
     std::vector<StoredVariant> variants;
     for (const BuiltVariant& built : result.variants) variants.push_back(built.stored);

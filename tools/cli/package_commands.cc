@@ -47,8 +47,8 @@ void export_command(const Arguments& arguments, Phases& /*phases*/) {
 }
 
 void import_command(const Arguments& arguments, Phases& /*phases*/) {
-  if (arguments.tag) require_tag_name(*arguments.tag);
   const Cache cache = open_cache(arguments);
+  if (arguments.tag) check_new_tag(cache, *arguments.tag);
   const Package package = open_package(cache, arguments.reference);
   // Before the store is touched. The copies are then checked against their SHA-256.
   for (const StoredVariant& stored : package.variants) validate_image(read_image(hold_open(stored, Verify::all)));

@@ -1,5 +1,6 @@
 #include "cli/stores.h"
 
+#include <filesystem>
 #include <set>
 
 #include "base/error.h"
@@ -13,6 +14,9 @@
 
 namespace preheat::cli {
 namespace {
+
+// A shorter run of hex digits, such as a year, can start a digest by chance.
+constexpr size_t kShortestMeantDigest = 10;
 
 // A store that cannot be read is a miss to a look-up, and a failure to any other command.
 [[noreturn]] void fail_for(const Miss& left_out) {
@@ -109,6 +113,23 @@ std::string publish_to_cache(const Cache& cache, std::span<const StoredVariant> 
   });
   keep_size_limit(cache, variants, print_warning);
   return manifest;
+}
+
+void check_new_tag(const Cache& cache, const std::string& name) {
+  require_tag_name(name);
+  if (name.size() >= kShortestMeantDigest && digest_prefix(name)) {
+    for (const Store& store : cache.stores()) {
+      if (store.list_digests(Area::manifests, name).empty() && store.list_digests(Area::variants, name).empty())
+        continue;
+      fail(ErrorKind::invalid,
+           "{} starts a stored digest, which a tag of that name would hide; pick another name, which comes last in "
+           "`preheat tag REF NAME`",
+           quote(name));
+    }
+  }
+  if (std::error_code unreadable; std::filesystem::is_regular_file(name, unreadable)) {
+    print_warning(fmt::format("the tag {0} hides the file of that name; write the file as ./{1}", quote(name), name));
+  }
 }
 
 void require_package_name(const std::string& path) {

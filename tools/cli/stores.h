@@ -40,6 +40,9 @@ std::vector<StoredVariant> select_variants(const Cache& cache, const std::string
 // publish_set() into the writable store, with its settings applied. An interrupt leaves no temporary file.
 std::string publish_to_cache(const Cache& cache, std::span<const StoredVariant> variants, SetOptions options);
 
+// For a tag about to be set. Tags are looked up first, so it refuses one that hides a digest, and warns for a file.
+void check_new_tag(const Cache& cache, const std::string& name);
+
 // Also that its folder can be written, so that a build does not find out at its end.
 void require_package_name(const std::string& path);
 // Returns the manifest's digest.

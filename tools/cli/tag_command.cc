@@ -103,6 +103,7 @@ void tag_command(const Arguments& arguments, Phases& /*phases*/) {
   const std::string& name = words.back();
   require_tag_name(name);
   if (words.size() == 2) {
+    check_new_tag(cache, name);
     return print_value(name, publish_to_cache(cache, select_variants(cache, words[0], arguments), {.tag = name}),
                        arguments);
   }
