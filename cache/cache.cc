@@ -15,6 +15,17 @@ bool exists_and_opens(const Store& store) {
   return true;
 }
 
+bool is_among(const std::vector<Store>& stores, const Store& store) {
+  if (stores.empty()) return false;
+  try {
+    const std::optional<std::string> folder = store.files().resolve(store.folder());
+    return folder && std::ranges::any_of(
+                         stores, [&](const Store& other) { return other.files().resolve(other.folder()) == folder; });
+  } catch (const FileError&) {
+    return false;  // a store that is there twice gives the same answers
+  }
+}
+
 }  // namespace
 
 Cache::Cache(Settings settings, FileSystem& files) : settings_(std::move(settings)), files_(&files) {
@@ -29,7 +40,7 @@ Cache::Cache(Settings settings, FileSystem& files) : settings_(std::move(setting
       const bool exists = exists_and_opens(store);
       if (is_writable(store)) writable_exists_ = exists;
       if (exists || is_writable(store)) {
-        stores_.push_back(store);
+        if (!is_among(stores_, store)) stores_.push_back(store);
       } else {
         left_out_.emplace_back(MissCause::absent, "there is no store in the read-only folder " + quote(folder));
       }

@@ -16,7 +16,7 @@ class Library final : public BuildLibrary {
     const Store store = cache.writable();
     observer.progress("reading the model", 0, 0);
     const SourceModel model(cache, job.model_path);
-    if (cache.settings().shared && store.exists() && !store.is_shared()) share_store(store);
+    if (cache.settings().shared && store.exists()) share_store(store);
     BuildResult result;
     std::vector<StoredVariant> variants;
     for (const Target& target : job.targets) {

@@ -54,3 +54,8 @@ def test_the_manual_has_every_json_field(stocked):
 
 def test_an_unknown_command_lists_the_known_ones(preheat, commands):
     assert f"there is no command 'list'; the commands are {', '.join(commands)}" in preheat.refusal("list", "--json")
+
+
+def test_help_is_also_a_word(preheat):
+    for command in ((), ("build",)):
+        assert preheat.call("help", *command).stdout == preheat.call(*command, "--help").stdout

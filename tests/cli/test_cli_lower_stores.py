@@ -66,3 +66,14 @@ def test_damage_in_it_is_built_around(stocked):
     shutil.move(stocked.store, stocked.folder / "lower")
     assert "damaged" in stocked.call("run", "tuned.onnx", *CPU, "--random-inputs", *LOWER).stderr
     assert_runs_as(stocked, "tuned.onnx", "tuned.onnx", *LOWER)
+
+
+def test_a_store_under_two_spellings_is_listed_once(stocked):
+    (stocked.folder / "link").symlink_to(stocked.store)
+    again = ("--read-only-cache", f"{stocked.store}/", "--read-only-cache", "./link")
+    assert listed(stocked, *again) == listed(stocked)
+
+
+def test_they_add_up_before_and_after_the_command(preheat):
+    lower = preheat.json("--read-only-cache", "a", "config", "--read-only-cache", "b", "--read-only-cache", "c")
+    assert lower["read_only_caches"]["value"] == ["a", "b", "c"]

@@ -133,3 +133,8 @@ def test_errors_are_json_too(preheat):
         result = preheat.call(*arguments, "--json", status=status)
         error = json.loads(result.stdout)["error"]
         assert error["kind"] == kind and error["message"] in result.stderr
+
+
+def test_outputs_are_not_saved_under_a_numpy_name(stocked):
+    assert ".safetensors" in stocked.refusal("run", "dense", "--random-inputs", "--outputs", "y.npy")
+    assert not (stocked.folder / "y.npy").exists()

@@ -51,3 +51,8 @@ def test_one_bad_reference_stops_them_all(stocked):
         assert hint in stocked.call("rm", "tuned.onnx", *words, status=status).stderr
     assert "--model" in stocked.refusal("rm")
     assert listed(stocked) == before
+
+
+def test_it_warns_of_a_tag_that_is_left_in_part(stocked):
+    assert "tag 'dense' with only some" in stocked.call("rm", digest_of(stocked, "dense", "cuda")).stderr
+    assert stocked.call("rm", digest_of(stocked, "dense")).stderr == ""

@@ -133,3 +133,10 @@ def test_another_user_changes_nothing_and_is_told_why(stocked, guest):
         assert "Permission denied" in message and "--cache" in message, command
     assert len(guest.json("gc", "--max-size", "0", "--dry-run")["removed"]) == 4
     assert snapshot(guest.store) == before
+
+
+def test_a_build_opens_the_folder_around_a_shared_store(stocked):
+    stocked.call("gc", "--shared")
+    stocked.store.chmod(0o700)
+    stocked.call("build", "dense.onnx", *CPU, *BATCH, "--shared")
+    assert stocked.store.stat().st_mode & 0o777 == 0o755

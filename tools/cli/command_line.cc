@@ -27,7 +27,13 @@ void add_common_flags(CLI::App& app, Arguments& arguments) {
     app.add_option_function<std::string>(flag, set, help)->type_name(form)->group(kSettingsGroup);
   };
   add("--cache", "cache", "DIR", "The store (default: ~/.cache/preheat)");
-  add_repeated(app, "--read-only-cache", arguments.settings["read_only_caches"], "DIR", "A store to look in after that")
+  // Appended one by one, since the flag may come both before the command and after it.
+  const auto add_lower = [&values = arguments.settings["read_only_caches"]](const std::string& value) {
+    values.push_back(value);
+  };
+  app.add_option_function<std::string>("--read-only-cache", add_lower, "A store to look in after that; it repeats")
+      ->type_name("DIR")
+      ->trigger_on_parse()
       ->group(kSettingsGroup);
   add("--max-size", "max_size", "SIZE", "The size to keep the store within, such as 10G");
   add("--verify", "verify", "code|changed|all", "Which stored weights to checksum (default: changed)");
@@ -269,8 +275,13 @@ Arguments parse_command_line(int count, const char* const* words) {
       "  preheat build model.onnx --dim batch=1..8 --tag mine\n"
       "  preheat run mine --random-inputs\n\n"
       "Exit status: 0 done, 1 failed, 2 bad usage or input, 3 miss, 4 corrupt.");
+  std::vector<const char*> line(words, words + count);
+  if (count > 1 && line[1] == std::string_view("help")) {
+    line.erase(line.begin() + 1);
+    line.push_back("--help");
+  }
   try {
-    app.parse(count, words);
+    app.parse(count, line.data());
   } catch (const CLI::Success& request) {
     app.exit(request);
     return {};

@@ -1,5 +1,6 @@
 // rm and gc.
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "cache/units.h"
@@ -57,6 +58,17 @@ void print_result(const Swept& swept, const Arguments& arguments) {
   json.print();
 }
 
+// With only its CPU variant left, a tag would run there in silence.
+void warn_of_partial_tags(const Swept& swept) {
+  std::set<std::string> tags;
+  for (const ListedVariant& listed : swept.variants) tags.insert(listed.tags.begin(), listed.tags.end());
+  for (const std::string& tag : swept.tags) tags.erase(tag);
+  for (const std::string& tag : tags) {
+    print_warning(fmt::format("this leaves the tag {} with only some of its variants; `preheat rm {}` removes the rest",
+                              quote(tag), tag));
+  }
+}
+
 }  // namespace
 
 void rm_command(const Arguments& arguments, Phases& /*phases*/) {
@@ -67,7 +79,9 @@ void rm_command(const Arguments& arguments, Phases& /*phases*/) {
   RemovalOrder order = {.model_names = {arguments.model_names.begin(), arguments.model_names.end()},
                         .dry_run = arguments.dry_run};
   for (const std::string& reference : arguments.references) add_reference(order, cache, reference);
-  print_result(sweep(cache, arguments, [&](const Store& store) { return remove_from(store, order); }), arguments);
+  const Swept swept = sweep(cache, arguments, [&](const Store& store) { return remove_from(store, order); });
+  print_result(swept, arguments);
+  warn_of_partial_tags(swept);
 }
 
 void gc_command(const Arguments& arguments, Phases& /*phases*/) {

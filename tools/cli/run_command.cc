@@ -68,6 +68,10 @@ void print_text(const Obtained& obtained, const Timings& timings, std::span<cons
 }  // namespace
 
 void run_command(const Arguments& arguments, Phases& phases) {
+  if (const std::string& path = arguments.outputs_file; path.ends_with(".npy") || path.ends_with(".npz")) {
+    fail(ErrorKind::invalid, "--outputs writes safetensors, which NumPy cannot load; end {} in .safetensors instead",
+         quote(path));
+  }
   const ParsedOptions options = parse_options(arguments);
   phases.end("arguments");
   std::vector<HostTensor> tensors = read_inputs(arguments);
