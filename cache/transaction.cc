@@ -20,6 +20,7 @@ constexpr int64_t kLongestCommit = 600 * kNanosecondsPerSecond;
 
 // A transaction's own lock file is "OWNER", its temporary files are "OWNER.N", and this marks its commit.
 constexpr std::string_view kCommitSuffix = ".commit";
+constexpr size_t kOwnerDigits = 16;
 
 // Up to the root, since whoever made a folder may have died before syncing its parent.
 void add_folders_above(std::set<std::string>& folders, const Store& store, const std::string& path) {
@@ -43,7 +44,10 @@ bool sweep_transactions(const Store& store) {
   bool is_committing = false;
   for (const std::string& name : names) {
     const std::string path = folder + "/" + name;
-    if (remove_if_abandoned(files, path, folder + "/" + name.substr(0, name.find('.')), on_network)) continue;
+    const std::string owner = name.substr(0, name.find('.'));
+    // Any other file is the user's: the folder may have been theirs before it held a store.
+    if (owner.size() != kOwnerDigits || !is_hex(owner)) continue;
+    if (remove_if_abandoned(files, path, folder + "/" + owner, on_network)) continue;
     is_committing |= name.ends_with(kCommitSuffix) && !is_older(files, path, kLongestCommit);
   }
   return is_committing;

@@ -127,7 +127,16 @@ void check_tags_and_pins(CheckReport& report, const Store& store, const Catalogu
   }
 }
 
-void check_external_files(CheckReport& report, const Store& store) {
+void check_external_files(CheckReport& report, const Store& store, const Catalogue& catalogue) {
+  // The record is in place before the entry, and goes after it.
+  for (const auto& [digest, listed] : catalogue.variants) {
+    const pb::Variant& variant = listed.stored.variant;
+    if (!variant.has_external() || !listed.has_entry) continue;
+    add_if_lasting(report, store, store.entry_path(variant.request().model(), variant.key()), [&]() -> Problem {
+      if (store.files().status(store.path_of(Area::external_files, variant.external().onnx()))) return std::nullopt;
+      return fmt::format("the list of external files for {} is missing", quote(listed.model_name));
+    });
+  }
   for (const std::string& digest : store.list_digests(Area::external_files)) {
     add_if_lasting(report, store, store.path_of(Area::external_files, digest), [&]() -> Problem {
       if (unless_damaged([&] { return store.read_external_files(digest); })) return std::nullopt;
@@ -184,7 +193,7 @@ CheckReport check_store(const Store& store, const CheckHooks& hooks) {
     });
   }
   check_entries(report, store);
-  check_external_files(report, store);
+  check_external_files(report, store, catalogue);
   check_tags_and_pins(report, store, catalogue);
   std::set<std::string> paths;
   std::erase_if(report.damage, [&](const Damage& damage) { return !paths.insert(damage.path).second; });

@@ -46,12 +46,13 @@ TEST_F(Writing, AFailureAtAnyCallLeavesAWholeEntryOrNone) {
 TEST_F(Writing, ATransactionSweepsOnlyWhatTheDeadLeft) {
   Transaction live(store);
   const pb::Blob blob = live.add_blob("in flight");
-  write_file(files, store.root() + "/tmp/dead", "");
-  write_file(files, store.root() + "/tmp/dead.0", "half");
+  write_file(files, store.root() + "/tmp/00000000deadbeef", "");
+  write_file(files, store.root() + "/tmp/00000000deadbeef.0", "half");
+  write_file(files, store.root() + "/tmp/notes.txt", "the user's");
   {
     const Transaction next(store);
   }
-  EXPECT_EQ(files.list(store.root() + "/tmp").size(), 2);
+  EXPECT_EQ(files.list(store.root() + "/tmp").size(), 3);
   EXPECT_ERROR(blobs_of(store)->read(blob), 3, "missing");
   live.commit();
   EXPECT_EQ(blobs_of(store)->read(blob).view, "in flight");

@@ -99,3 +99,13 @@ def test_a_race_is_found_though_every_digest_fits(preheat):
     assert damage["path"].endswith(digest) and all(name in damage["message"] for name in kernels[-2:])
     assert preheat.json("verify", "--repair")["removed_tags"] == ["racy"]
     assert preheat.json("verify")["ok"] and listed(preheat) == []
+
+
+def test_a_lost_list_of_external_files_is_found_and_written_anew(preheat, tmp_path):
+    model = save_dense(tmp_path / "model.onnx", external_data="weights.bin")
+    preheat.call("build", model, *BATCH)
+    (record,) = stored_files(preheat, "external")
+    record.unlink()
+    assert "external files for 'model.onnx' is missing" in preheat.call("verify", status=4).stdout
+    preheat.call("verify", "--repair")
+    assert preheat.json("run", model, "--random-inputs", "--require-hit")["hit"]

@@ -76,7 +76,7 @@ void print_json(const ModelSummary& model, const std::string& command) {
 }
 
 void print_text(const ModelSummary& model, const std::string& path, const std::string& command) {
-  fmt::print("{} is not built yet.\n", printable(path));
+  fmt::print("{} is not built yet, with these options and this Preheat.\n", printable(path));
   std::vector<Row> rows;
   for (const ModelSummary::Input& input : model.inputs) {
     rows.push_back({"input", printable(input.name),
