@@ -5,6 +5,7 @@
 #include "cuda/generator.h"
 #include "ir/text.h"
 #include "kernel/lower.h"
+#include "kernel/sharing.h"
 #include "passes/passes.h"
 #include "plan/plan.h"
 #include "program_builder.h"
@@ -54,15 +55,20 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   const Placements placements = fuse(*prepared);
 
   ProgramBuilder builder(prepared, options.target);
-  std::string kernels_text;
+  std::vector<Kernel> kernels;
   for (NodeId id = 0; id < prepared->size(); ++id) {
-    if (placements[id].storage != Storage::computed) continue;
-    Kernel kernel = lower(*prepared, placements, id);
+    if (placements[id].storage == Storage::computed) kernels.push_back(lower(*prepared, placements, id));
+  }
+  const std::vector<std::vector<Expr>> arguments = share_kernels(kernels, static_cast<int>(prepared->dims.size()));
+
+  std::string kernels_text;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    Kernel& kernel = kernels[i];
     if (dumper.is_on()) kernels_text += to_text(kernel) + "\n";
     KernelCode code =
         cuda ? generate_cuda(kernel, options.precision) : generate_cpu(kernel, options.target.level, options.precision);
-    code.grid[0] *= (*prepared)[id].condition;
-    builder.add_launch(kernel, std::move(code));
+    code.grid[0] *= (*prepared)[kernel.parameters[0].node].condition;
+    builder.add_launch(kernel, std::move(code), arguments[i]);
   }
   dumper.text("kernels", kernels_text);
 

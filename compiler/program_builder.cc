@@ -54,7 +54,7 @@ ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target&
   for (const Node& node : graph_->nodes) model_elements_ += node.data ? node.data->size() : 0;
 }
 
-void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code) {
+void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments) {
   pb::Plan& plan = *result_.program.mutable_plan();
   pb::Launch& launch = *plan.add_launches();
   const int64_t steps = std::max<int64_t>(bounds(iterations(kernel.parallel) * work_per_point(kernel)).high, 0);
@@ -66,7 +66,10 @@ void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code) {
     const uint64_t touched = std::min(steps, kMostTensorBytes) * size_of(parameter.dtype);
     launch.set_bytes(launch.bytes() + std::min<uint64_t>(plan.buffers(static_cast<int>(buffer)).max_bytes(), touched));
   }
-  for (const Expr& dim : dims_of(kernel)) launch.add_scalar_exprs(expr_id(dim));
+  for (const Expr& dim : dims_of(kernel)) {
+    const int64_t argument = dim.as_atom()->id - std::ssize(graph_->dims);
+    launch.add_scalar_exprs(expr_id(argument < 0 ? dim : arguments[argument]));
+  }
   for (const Expr& size : code.grid) launch.add_grid_exprs(expr_id(size));
   for (const int origin : kernel.origins) launch.add_origins(origin);
   launch.set_kernel(kernel_id(kernel, std::move(code)));

@@ -15,7 +15,8 @@ class ProgramBuilder {
  public:
   ProgramBuilder(std::shared_ptr<const Graph> graph, const Target& target);
 
-  void add_launch(const Kernel& kernel, KernelCode code);
+  // `arguments` are the values of the kernel's dims past the graph's own.
+  void add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments);
   Compilation finish() && { return std::move(result_); }
 
  private:
