@@ -149,6 +149,8 @@ class Scope {
     if (function.opset < kOldestOpset || function.opset > kNewestOpset) {
       unsupported(fmt::format("a function of opset {}", function.opset));
     }
+    // Those names would be looked up among the function's own.
+    if (!node.captures.empty()) unsupported("giving a function a subgraph that reads the caller's values");
     std::vector<Attribute> attributes = node.attributes;
     attributes.insert(attributes.end(), function.defaults.begin(), function.defaults.end());
     Scope inner(shared_, function, function.opset, depth_ + 1);

@@ -41,7 +41,19 @@ Tensor only_when(const Expr& taken, Tensor x, const Shape& shape) {
   return x.view(shape, axis_vars(shape), {taken - 1});
 }
 
-Tensor choose(const Expr& taken, Tensor then, Tensor otherwise) {
+// Known values need no guard, and so the choice between them is known too and can be a shape.
+Tensor candidate(Call& call, const Expr& taken, Tensor x, const Shape& shape) {
+  const std::optional<std::vector<Expr>> known = x.shape() == shape ? call.sizes_if_known(x) : std::nullopt;
+  return known ? from_exprs(call.builder(), shape, *known, x.dtype()) : only_when(taken, x, shape);
+}
+
+Expr choose_size(const Expr& taken, const Expr& then, const Expr& otherwise) {
+  if ((then - otherwise).is_constant()) return otherwise + taken * (then - otherwise);
+  // This form has the bounds of the larger one, by which memory is planned.
+  return max(min(then, taken * bounds(then).high), min(otherwise, (1 - taken) * bounds(otherwise).high));
+}
+
+Tensor choose(Call& call, const Expr& taken, Tensor then, Tensor otherwise) {
   if (taken == 1 || then.id() == otherwise.id()) return then;
   if (then.rank() != otherwise.rank()) {
     fail(ErrorKind::invalid,
@@ -50,13 +62,10 @@ Tensor choose(const Expr& taken, Tensor then, Tensor otherwise) {
          then.rank(), otherwise.rank());
   }
   Shape shape;
-  for (int axis = 0; axis < then.rank(); ++axis) {
-    const Expr a = then.size(axis);
-    const Expr b = otherwise.size(axis);
-    shape.push_back(a == b ? a : max(min(a, taken * bounds(a).high), min(b, (1 - taken) * bounds(b).high)));
-  }
-  return select(iota(then.builder(), {}, taken, DType::boolean), only_when(taken, then, shape),
-                only_when(1 - taken, otherwise, shape));
+  for (int axis = 0; axis < then.rank(); ++axis)
+    shape.push_back(choose_size(taken, then.size(axis), otherwise.size(axis)));
+  return select(iota(then.builder(), shape, taken, DType::boolean), candidate(call, taken, then, shape),
+                candidate(call, 1 - taken, otherwise, shape));
 }
 
 Tensor if_node(Call& call) {
@@ -68,41 +77,62 @@ Tensor if_node(Call& call) {
   Tensors outputs = lower_when(call, taken, "then_branch");
   const Tensors others = lower_when(call, 1 - taken, "else_branch");
   require(outputs.size() == others.size(), "its branches must have equally many outputs");
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = choose(taken, outputs[i], others[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = choose(call, taken, outputs[i], others[i]);
   return set_outputs(call, outputs);
 }
 
 // The values that a loop carries and those that it stacks, as its trips are unrolled.
 class Unrolling {
  public:
-  explicit Unrolling(Tensors carried) : carried_(std::move(carried)) {}
+  Unrolling(Call& call, Tensors carried) : call_(call), carried_(std::move(carried)), last_(carried_) {}
 
+  // A trip is made only if the one before it was, so it reads that one's results with no guard, at their own sizes.
   const Tensors& carried() const { return carried_; }
 
   // `taken` is 0 for a trip that is lowered only to learn its shapes.
   void add_trip(const Expr& taken, std::span<const Tensor> results) {
     require(results.size() >= carried_.size(), "its body must give a value for each one that it carries");
-    for (size_t i = 0; i < carried_.size() && taken != 0; ++i) carried_[i] = choose(taken, results[i], carried_[i]);
+    for (size_t i = 0; i < carried_.size() && taken != 0; ++i) {
+      last_[i] = choose(call_, taken, results[i], last_[i]);
+      carried_[i] = results[i];
+    }
     stacked_.resize(results.size() - carried_.size());
     for (size_t i = 0; i < stacked_.size(); ++i) {
       const Tensor result = results[carried_.size() + i];
       Shape shape = result.shape();
-      const Tensor slice = taken == 1 ? result : only_when(taken, result, shape);
       shape.insert(shape.begin(), 1);
-      stacked_[i].push_back(slice.reshape(shape).id());
+      if (!stacked_[i].empty()) shape = require_shape_of(stacked_[i][0], shape, taken);
+      const std::vector<Expr> vars = axis_vars(shape);
+      stacked_[i].push_back(result.view(shape, {vars.begin() + 1, vars.end()}, {taken - 1}).id());
     }
   }
 
   // The carried values, then each stack of `trips` results, along axis 0.
-  Tensors outputs(Builder& builder, const Expr& trips) const {
-    Tensors all = carried_;
+  Tensors outputs(const Expr& trips) const {
+    Builder& builder = call_.builder();
+    Tensors all = last_;
     for (const std::vector<NodeId>& parts : stacked_)
       all.push_back(Tensor(builder, builder.concat(parts, 0)).slice(0, 0, trips));
     return all;
   }
 
  private:
+  // A trip that is not made has no say in the shape of a stack.
+  Shape require_shape_of(NodeId first, const Shape& shape, const Expr& taken) const {
+    Builder& builder = call_.builder();
+    Shape wanted = builder.shape(first);
+    require(wanted.size() == shape.size(), "the results that it stacks must have one rank");
+    const Expr outer = builder.condition();
+    builder.set_condition(min(outer, taken));
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      builder.require_equal(shape[axis], wanted[axis], "the sizes of the results that it stacks");
+    builder.set_condition(outer);
+    return wanted;
+  }
+
+  Call& call_;
   Tensors carried_;
+  Tensors last_;  // as the last trip that is made leaves them
   std::vector<std::vector<NodeId>> stacked_;
 };
 
@@ -112,14 +142,14 @@ void limit_trips(int64_t trips, std::string_view fix) {
 }
 
 Tensor loop(Call& call) {
+  constexpr std::string_view kLowerTheCount = "give it a trip count that cannot be greater than that";
   Builder& builder = call.builder();
   Tensors carried;
   for (int i = 2; i < call.input_count(); ++i) carried.push_back(call.input(i));
   const Expr limit = call.has_input(0) ? call.size(call.input(0), "trip count") : Expr(kMostTrips + 1);
-  // Without a condition to start from, it is a counted loop, and the body's condition is ignored.
   const bool is_counted = !call.has_input(1);
   Expr goes_on = is_counted ? 1 : truth_of(call, call.input(1));
-  Unrolling unrolling(std::move(carried));
+  Unrolling unrolling(call, std::move(carried));
   // The trips before `first`, from which on `goes_on` has not changed.
   Expr earlier_trips;
   int64_t first = 0;
@@ -127,8 +157,7 @@ Tensor loop(Call& call) {
   for (int64_t trip = 0;; ++trip) {
     const Expr taken = min(goes_on, one_if_at_most(trip + 1, limit));
     if (taken == 0 && trip > 0) break;
-    limit_trips(taken.is_constant() ? trip + 1 : bounds(limit).high,
-                "give it a trip count with a lower bound than that");
+    limit_trips(trip + 1, kLowerTheCount);
     Tensors inputs = {iota(builder, {}, trip), iota(builder, {}, 1, DType::boolean)};
     inputs.insert(inputs.end(), unrolling.carried().begin(), unrolling.carried().end());
     const Tensors results = lower_when(call, taken, "body", inputs);
@@ -138,13 +167,20 @@ Tensor loop(Call& call) {
     trips = earlier_trips + goes_on * max(min(limit, trip + 1) - first, 0);
 
     const std::optional<std::vector<Expr>> known = call.sizes_if_known(results[0]);
-    if (is_counted || taken == 0 || known == std::vector<Expr>{1}) continue;
+    const bool is_last = one_if_at_most(trip + 2, limit) == 0;
+    if (is_last || taken == 0 || known == std::vector<Expr>{1}) continue;
+    if (is_counted) {
+      fail(ErrorKind::invalid,
+           "it has no condition input, yet its body's condition can be false, which the standard ignores and ONNX "
+           "Runtime obeys; give it a condition input of true to have it obeyed");
+    }
+    if (!known) limit_trips(bounds(limit).high, kLowerTheCount);
     goes_on = known ? min(taken, truth_of(call, results[0]))
                     : truth_of(call, only_when(taken, results[0], results[0].shape()));
     earlier_trips = trips;
     first = trip + 1;
   }
-  return set_outputs(call, unrolling.outputs(builder, trips));
+  return set_outputs(call, unrolling.outputs(trips));
 }
 
 Tensor move_axis(Tensor x, int from, int to) {
@@ -178,7 +214,7 @@ Tensor scan(Call& call) {
   const Expr length = scanned[0].size(0);
   limit_trips(bounds(length).high, "narrow the range of the scanned axis with --dim");
 
-  Unrolling unrolling({inputs.begin(), inputs.end() - scanned_count});
+  Unrolling unrolling(call, {inputs.begin(), inputs.end() - scanned_count});
   for (int64_t trip = 0; trip < std::max<int64_t>(bounds(length).high, 1); ++trip) {
     const Expr taken = one_if_at_most(trip + 1, length);
     Tensors arguments = unrolling.carried();
@@ -192,7 +228,7 @@ Tensor scan(Call& call) {
     unrolling.add_trip(taken, lower_when(call, taken, "body", arguments));
   }
 
-  Tensors outputs = unrolling.outputs(builder, length);
+  Tensors outputs = unrolling.outputs(length);
   const std::span stacks = std::span(outputs).subspan(unrolling.carried().size());
   const std::vector<int64_t> output_axes = one_for_each(call, "scan_output_axes", stacks.size());
   const std::vector<int64_t> output_directions = one_for_each(call, "scan_output_directions", stacks.size());

@@ -3,33 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
+from random_control import BOOL, FLOAT, INT64, branch, random_model, subgraph
 
 from support.graphs import Model
 from support.oracle import Oracle, assert_matches
-
-FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
-
-
-def subgraph(m, write, *input_types):
-    """`write` adds nodes to `m` and returns their outputs; they move into a graph with inputs of these types."""
-    first = len(m.nodes)
-    names = [f"in_{m.random.integers(1 << 40)}" for _ in input_types]
-    outputs = [m.Identity(value) for value in write(*names)]
-    nodes = m.nodes[first:]
-    m.nodes[first:] = [helper.make_node("Constant", [], [f"gap_{first + i}"], value_int=0) for i in range(len(nodes))]
-    nodes = [node for node in nodes if not node.output[0].startswith("gap_")]
-    inputs = [
-        helper.make_tensor_value_info(name, kind, None if kind == FLOAT else [])
-        for name, kind in zip(names, input_types, strict=True)
-    ]
-    return helper.make_graph(
-        nodes, f"graph_{len(m.nodes)}", inputs, [onnx.ValueInfoProto(name=name) for name in outputs]
-    )
-
-
-def branch(m, condition, then, otherwise, outputs=1):
-    return m.If(condition, then_branch=subgraph(m, then), else_branch=subgraph(m, otherwise), outputs=outputs)
 
 
 def is_positive(m, x):
@@ -148,6 +126,81 @@ def test_a_loop_with_no_bound_is_refused(preheat, path):
     assert "more than 4096 trips" in preheat.refusal("build", m.save(path))
 
 
+def test_a_counted_loop_whose_body_can_stop_it_is_refused(preheat, path):
+    m = Model(18)
+    body = subgraph(m, lambda i, go, value: [m.Less(i, 1), m.Neg(value)], INT64, BOOL, FLOAT)
+    m.keep(m.Loop(4, None, m.input("x", [2]), body=body))
+    assert "give it a condition input" in preheat.refusal("build", m.save(path))
+
+
+def growing(m):
+    rows = m.input("rows", [m.dim("n", 1, 40), 4])
+
+    def append(i, go, seen):
+        return [m.Less(m.ReduceSum(seen, keepdims=0), 9.0), m.Concat(seen, m.Gather(rows, m.Unsqueeze(i, [0])), axis=0)]
+
+    body = subgraph(m, append, INT64, BOOL, FLOAT)
+    m.keep(m.Loop(m.Gather(m.Shape(rows), 0), np.array(True), m.input("start", [1, 4]), body=body))
+
+
+def bounded_by_its_condition(m):
+    x = m.input("x", [m.dim("n", 1, 9), 4])
+    count = m.Gather(m.Shape(x), 0)
+
+    def step(i, go, done, value):
+        return [m.Less(m.Add(done, 1), count), m.Add(done, 1), m.Sin(value)]
+
+    m.keep(*m.Loop(2**63 - 1, np.array(True), 0, x, body=subgraph(m, step, INT64, BOOL, INT64, FLOAT), outputs=2))
+
+
+def stacking_measured_sizes(m):
+    x = m.input("x", [m.dim("n", 1, 3), 4], low=1, high=2)
+    body = subgraph(m, lambda i, go: [go, m.NonZero(m.Gather(x, i))], INT64, BOOL)
+    m.keep(m.Loop(m.Gather(m.Shape(x), 0), np.array(True), body=body))
+
+
+def choosing_a_shape(m):
+    x = m.input("x", [m.dim("n", 1, 3), 4])
+    turned = lambda: [m.Concat([4], m.Shape(x, end=1), axis=0)]  # noqa: E731
+    m.keep(m.Reshape(x, branch(m, is_positive(m, x), lambda: [m.Shape(x)], turned)))
+
+
+@pytest.mark.parametrize("family", [growing, bounded_by_its_condition, stacking_measured_sizes, choosing_a_shape])
+def test_sizes_pass_through_trips_and_branches(interpreter, path, family):
+    model = Model(18)
+    family(model)
+    oracle = Oracle(model.save(path))
+    for sizes in model.sizes(6):
+        inputs = model.feeds(**sizes)
+        assert_matches(interpreter.run(path, inputs, model.dims), oracle(inputs))
+
+
+def test_the_trips_of_a_long_loop_share_their_kernels(preheat, path, target):
+    m = Model(18)
+    rows, w = m.input("rows", [m.dim("n", 1, 100), 8]), m.weight(8, 8, low=-0.3, high=0.3)
+
+    def step(i, go, state):
+        return [go, m.Tanh(m.Add(m.MatMul(m.Gather(rows, m.Unsqueeze(i, [0])), w), m.MatMul(state, w)))]
+
+    body = subgraph(m, step, INT64, BOOL, FLOAT)
+    m.keep(m.Loop(m.Gather(m.Shape(rows), 0), np.array(True), m.input("start", [1, 8]), body=body))
+    oracle = Oracle(m.save(path))
+    preheat.call("build", path, "--target", target, *m.dim_flags(), "--dump-ir", "ir")
+    assert len(list((preheat.folder / "ir").glob("*.c*"))) < 16
+    for sizes in m.sizes(4):
+        inputs = m.feeds(**sizes)
+        assert_matches(preheat.run(path, inputs, "--target", target, "--require-hit"), oracle(inputs))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_nests(preheat, path, seed):
+    model = random_model(seed)
+    oracle = Oracle(model.save(path))
+    for sizes in model.sizes(4):
+        inputs = model.feeds(**sizes)
+        assert_matches(preheat.run(path, inputs, *model.dim_flags()), oracle(inputs))
+
+
 def test_a_changed_subgraph_misses_and_is_named(preheat, tmp_path):
     def save(operator):
         m = Model(18)
@@ -187,6 +240,20 @@ def test_functions_with_attributes_and_defaults(preheat, path):
 
     onnx.save(onnx.parser.parse_model(FUNCTIONS.replace("CALLEE", "Twice")), path)
     assert "does a function call itself?" in preheat.refusal("build", path)
+
+
+def test_a_subgraph_that_takes_its_callers_values_into_a_function_is_refused(preheat, path):
+    text = """
+    <ir_version: 10, opset_import: ["" : 18, "mine" : 1]>
+    main (float[2] x, bool flag) => (float[2] y) {
+      a = Neg(x)
+      y = mine.Either<side = reads_a () => (float[2] b) { b = Identity(a) }>(x, flag)
+    }
+    <domain: "mine", opset_import: ["" : 18]>
+    Either <side> (a, flag) => (c) { c = If<then_branch: graph = @side, else_branch: graph = @side>(flag) }
+    """
+    onnx.save(onnx.parser.parse_model(text), path)
+    assert "a subgraph that reads the caller's values" in preheat.refusal("build", path)
 
 
 @pytest.mark.parametrize("indices", [[1, 5, 6], [[0, 1], [1, 2], [2, 0]], [1, 5, 9]])
