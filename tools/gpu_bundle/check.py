@@ -44,6 +44,8 @@ def test_steps() -> list[Step]:
     return [
         *map(real_model, TESTED_MODELS),
         Step("operators against ONNX Runtime", [*PYTEST, "cuda", "tests/compiler/onnx/test_operators.py"]),
+        Step("sorting and scatters", [*PYTEST, "cuda", "tests/compiler/onnx/test_line_operators.py"]),
+        Step("control flow", [*PYTEST, "cuda", "tests/compiler/onnx/test_control_flow.py"]),
         Step("tiny models against ONNX Runtime", [*PYTEST, "cuda", "tests/models/test_tiny.py"]),
         Step("generated kernels against the interpreter", [KERNELS_TEST, "--gtest_filter=*/cuda"]),
         Step("the loader", ["tests/bin/loader_test", "--gtest_filter=OnGpu.*:*/cuda_*"]),
