@@ -52,7 +52,7 @@ def test_too_many_nodes(preheat, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("depth", "message"), [(30, "operators are not supported"), (31, "the limit is 30"), (5000, "the limit is 30")]
+    ("depth", "message"), [(30, "it has no outputs"), (31, "the limit is 30"), (5000, "the limit is 30")]
 )
 def test_nested_subgraphs(preheat, tmp_path, depth, message):
     path = save_graph(tmp_path / "model.onnx", nested_ifs(depth))
