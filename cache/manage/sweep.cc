@@ -8,6 +8,10 @@
 namespace preheat {
 namespace {
 
+// A killed writer gives up its locks one by one, so for a moment it can seem to be committing without the lock.
+constexpr std::chrono::seconds kLongestDying{2};
+constexpr std::chrono::milliseconds kPollInterval{10};
+
 void write_usage_if_possible(const Store& store, const Usage& usage) {
   try {
     write_usage(store, usage);
@@ -45,9 +49,16 @@ Sweep::Sweep(const Store& store, bool dry_run, const std::function<void()>& whil
 Catalogue Sweep::lock_and_read(const std::function<void()>& while_waiting) {
   if (!dry_run_) {
     lock_.emplace(store_, kChangesLock, while_waiting);
-    write_usage_if_possible(store_, read_usage(store_));
-    usage_mark_ = read_usage_mark(store_);
-    if (sweep_transactions(store_)) {
+    const auto deadline = std::chrono::steady_clock::now() + kLongestDying;
+    while (true) {
+      write_usage_if_possible(store_, read_usage(store_));
+      usage_mark_ = read_usage_mark(store_);
+      if (!sweep_transactions(store_)) break;
+      if (lock_->held() && std::chrono::steady_clock::now() < deadline) {
+        if (while_waiting) while_waiting();
+        std::this_thread::sleep_for(kPollInterval);
+        continue;
+      }
       fail(ErrorKind::failed,
            "a process is in the middle of writing to the store {}, and may be stopped; try again once it has ended",
            quote(store_.folder()));

@@ -4,6 +4,7 @@
 #include "cache/tags.h"
 #include "fixture.h"
 #include "index/kernel_cache.h"
+#include "manage/sweep.h"
 
 namespace preheat {
 namespace {
@@ -56,6 +57,16 @@ TEST_F(Writing, ATransactionSweepsOnlyWhatTheDeadLeft) {
   EXPECT_ERROR(blobs_of(store)->read(blob), 3, "missing");
   live.commit();
   EXPECT_EQ(blobs_of(store)->read(blob).view, "in flight");
+}
+
+TEST_F(Writing, ACollectionWaitsForAKilledWriterToLetGo) {
+  publish(cpu);
+  const std::string owner = store.root() + "/tmp/00000000deadbeef";
+  std::unique_ptr<File> dying = files.create(owner, FileSystem::Mode::keep);
+  ASSERT_TRUE(dying->try_lock());
+  write_file(files, owner + ".commit", "");
+  EXPECT_NO_THROW(Sweep(store, false, [&] { dying.reset(); }));
+  EXPECT_TRUE(files.list(store.root() + "/tmp").empty());
 }
 
 TEST_F(Writing, AModelThatChangesAfterHashingIsNoticed) {
