@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo bench bench-store tests test stress test-models fuzz gpu-bundle lint format clean
+.PHONY: all demo bench bench-store bench-scale tests test stress test-models fuzz gpu-bundle lint format clean
 
 all:
 	@scripts/setup.sh build
@@ -20,6 +20,10 @@ bench-store: all
 	@scripts/setup.sh test
 	@cmake --build build -j $(JOBS) --target fill_store
 	@.venv/bin/python tools/bench/store_bench.py $(BENCH)
+
+bench-scale: all
+	@scripts/setup.sh test
+	@.venv/bin/python tools/bench/scale_bench.py $(BENCH)
 
 tests:
 	@scripts/setup.sh build test
