@@ -2,6 +2,7 @@
 #include "base/expr.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -38,31 +39,25 @@ int64_t round_down_div(int64_t a, int64_t divisor) {
   return divisor <= 0 ? 0 : a / divisor - static_cast<int64_t>(a % divisor < 0);
 }
 
-std::strong_ordering compare(const AtomPtr& x, const AtomPtr& y) {
-  if (x == y) return std::strong_ordering::equal;
-  if (auto order = x->kind <=> y->kind; std::is_neq(order)) return order;
-  if (auto order = x->id <=> y->id; std::is_neq(order)) return order;
-  if (auto order = x->a <=> y->a; std::is_neq(order)) return order;
-  return x->b <=> y->b;
-}
-
-bool atom_less(const AtomPtr& x, const AtomPtr& y) { return std::is_lt(compare(x, y)); }
+bool atom_less(const AtomPtr& x, const AtomPtr& y) { return std::is_lt(compare_atoms(x, y)); }
 
 std::strong_ordering compare_factors(const Term& x, const Term& y) {
   return std::lexicographical_compare_three_way(x.factors.begin(), x.factors.end(), y.factors.begin(), y.factors.end(),
-                                                compare);
+                                                compare_atoms);
 }
 
 // The terms of `e` with its constant as one more, which has no factors.
 std::vector<Term> all_terms(const Expr& e) {
-  std::vector<Term> terms(e.terms().begin(), e.terms().end());
+  std::vector<Term> terms;
+  terms.reserve(e.terms().size() + 1);
+  terms.assign(e.terms().begin(), e.terms().end());
   if (e.constant_term() != 0) terms.push_back({.coefficient = e.constant_term()});
   return terms;
 }
 
 std::optional<Term> divide_exactly(const Term& term, const Term& divisor) {
-  if (!std::ranges::includes(term.factors, divisor.factors, atom_less)) return std::nullopt;
   if (term.coefficient % divisor.coefficient != 0) return std::nullopt;
+  if (!std::ranges::includes(term.factors, divisor.factors, atom_less)) return std::nullopt;
   Term quotient{.coefficient = term.coefficient / divisor.coefficient};
   std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(quotient.factors), atom_less);
   return quotient;
@@ -91,9 +86,7 @@ Division take_multiples(const Expr& a, const Expr& divisor) {
   return {quotient, rest};
 }
 
-bool is_below(const Expr& a, const Expr& divisor) {
-  return is_nonnegative(a) && is_at_most(a + 1, divisor) == Answer::yes;
-}
+bool is_below(const Expr& a, const Expr& divisor) { return is_nonnegative(divisor - a - 1) && is_nonnegative(a); }
 
 // Factors f, largest first, that the divisor shares with a term of `a`.
 std::vector<Term> shared_factors(const Expr& a, const Term& divisor) {
@@ -175,7 +168,77 @@ bool any_symbol(const Expr& e, Predicate matches) {
   return false;
 }
 
+// A quick test by coefficients alone: beside a term -s*d*(x/d), `e` must have a term of s*x.
+bool could_be_remainder(const Expr& e, const Term& term, const Atom& quotient) {
+  const std::optional<int64_t> divisor = quotient.b.as_constant();
+  if (!divisor) return true;
+  if (term.coefficient % *divisor != 0) return false;
+  const __int128_t scale = -term.coefficient / *divisor;
+  const auto has_scaled = [&](int64_t coefficient) {
+    return std::ranges::any_of(e.terms(), [&](const Term& other) { return other.coefficient == scale * coefficient; });
+  };
+  return std::ranges::any_of(quotient.a.terms(), has_scaled, &Term::coefficient) ||
+         has_scaled(quotient.a.constant_term());
+}
+
+// An index repeats its divisions, once for each remainder, so each is rewritten once and remembered.
+class Rewriter {
+ public:
+  explicit Rewriter(const std::function<std::optional<Expr>(const Atom&)>& replacement) : replacement_(replacement) {}
+
+  Expr apply(const Expr& e) {
+    if (e.is_constant()) return e;
+    std::vector<Term> sum;
+    int64_t constant = e.constant_term();
+    for (const Term& term : e.terms()) {
+      Expr value = term.coefficient;
+      for (const AtomPtr& atom : term.factors) value *= apply(atom);
+      if (e.terms().size() == 1) return value + constant;
+      sum.insert(sum.end(), value.terms().begin(), value.terms().end());
+      constant = checked_add(constant, value.constant_term());
+    }
+    return Expr::from_terms(std::move(sum), constant);
+  }
+
+ private:
+  Expr apply(const AtomPtr& atom) {
+    if (is_symbol(*atom)) {
+      const std::optional<Expr> replaced = replacement_(*atom);
+      return replaced ? *replaced : Expr::from_terms({{.factors = {atom}}});
+    }
+    if (const auto found = done_.find(atom); found != done_.end()) return found->second;
+    const Expr a = apply(atom->a);
+    const Expr b = apply(atom->b);
+    return done_[atom] = atom->kind == Atom::Kind::min ? min(a, b) : floor_div(a, b);
+  }
+
+  const std::function<std::optional<Expr>(const Atom&)>& replacement_;
+  std::map<AtomPtr, Expr, decltype(&atom_less)> done_{atom_less};
+};
+
 }  // namespace
+
+void Factors::push_back(AtomPtr atom) {
+  if (empty()) {
+    only_ = std::move(atom);
+    return;
+  }
+  if (only_) others_.push_back(std::exchange(only_, nullptr));
+  others_.push_back(std::move(atom));
+}
+
+void Factors::erase(const AtomPtr* position) {
+  if (only_) return only_.reset();
+  others_.erase(others_.begin() + (position - begin()));
+}
+
+std::strong_ordering compare_atoms(const AtomPtr& x, const AtomPtr& y) {
+  if (x == y) return std::strong_ordering::equal;
+  if (auto order = x->kind <=> y->kind; std::is_neq(order)) return order;
+  if (auto order = x->id <=> y->id; std::is_neq(order)) return order;
+  if (auto order = x->a <=> y->a; std::is_neq(order)) return order;
+  return x->b <=> y->b;
+}
 
 Expr Expr::dim(int id, Interval range) {
   return range.low == range.high ? range.low : from_atom({.kind = Atom::Kind::dim, .id = id, .range = range});
@@ -194,23 +257,52 @@ Expr Expr::from_atom(Atom atom) {
 
 Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
   std::ranges::sort(terms, [](const Term& x, const Term& y) { return std::is_lt(compare_factors(x, y)); });
-  std::vector<Term> merged;
+  Term* first_alike = nullptr;
   for (Term& term : terms) {
     if (term.factors.empty()) {
-      constant = checked_add(constant, term.coefficient);
-    } else if (!merged.empty() && std::is_eq(compare_factors(merged.back(), term))) {
-      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+      constant = checked_add(constant, std::exchange(term.coefficient, 0));
+    } else if (first_alike != nullptr && std::is_eq(compare_factors(*first_alike, term))) {
+      first_alike->coefficient = checked_add(first_alike->coefficient, std::exchange(term.coefficient, 0));
     } else {
-      merged.push_back(std::move(term));
+      first_alike = &term;
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  return from_canonical(std::move(terms), constant);
+}
+
+Expr Expr::from_canonical(std::vector<Term> terms, int64_t constant) {
   // It has no negation, which std::gcd and division by -1 need.
-  if (std::ranges::count(merged, INT64_MIN, &Term::coefficient) > 0) fail_overflow();
+  if (std::ranges::count(terms, INT64_MIN, &Term::coefficient) > 0) fail_overflow();
   Expr result(constant);
-  if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  if (!terms.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
   limit_atoms(complexity(result));
   return result;
+}
+
+// a + scale*b, by merging the two lists of terms.
+Expr Expr::add_multiple(const Expr& a, int64_t scale, const Expr& b) {
+  const int64_t constant = checked_add(a.constant_, checked_multiply(scale, b.constant_));
+  if (b.is_constant() || (a.is_constant() && scale == 1)) {
+    Expr sum = b.is_constant() ? a : b;
+    sum.constant_ = constant;
+    return sum;
+  }
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  auto x = a.terms().begin();
+  for (const Term& y : b.terms()) {
+    int64_t coefficient = checked_multiply(scale, y.coefficient);
+    for (; x != a.terms().end(); ++x) {
+      const auto order = compare_factors(*x, y);
+      if (std::is_eq(order)) coefficient = checked_add(coefficient, x++->coefficient);
+      if (std::is_gteq(order)) break;
+      terms.push_back(*x);
+    }
+    if (coefficient != 0) terms.push_back({coefficient, y.factors});
+  }
+  terms.insert(terms.end(), x, a.terms().end());
+  return from_canonical(std::move(terms), constant);
 }
 
 std::span<const Term> Expr::terms() const { return terms_ ? std::span<const Term>(*terms_) : std::span<const Term>(); }
@@ -221,24 +313,13 @@ const Atom* Expr::as_atom() const {
   return term.coefficient == 1 && term.factors.size() == 1 ? term.factors[0].get() : nullptr;
 }
 
-Expr operator+(const Expr& a, const Expr& b) {
-  const int64_t constant = checked_add(a.constant_, b.constant_);
-  if (a.is_constant() || b.is_constant()) {
-    Expr sum = a.is_constant() ? b : a;
-    sum.constant_ = constant;
-    return sum;
-  }
-  std::vector<Term> terms = *a.terms_;
-  terms.insert(terms.end(), b.terms_->begin(), b.terms_->end());
-  return Expr::from_terms(std::move(terms), constant);
-}
+Expr operator+(const Expr& a, const Expr& b) { return Expr::add_multiple(a, 1, b); }
 
-Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
+Expr operator-(const Expr& a, const Expr& b) { return Expr::add_multiple(a, -1, b); }
 
 Expr operator*(const Expr& a, const Expr& b) {
-  if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant_, b.constant_);
-  if (a == 1) return b;
-  if (b == 1) return a;
+  if (a.is_constant()) return Expr::add_multiple(0, a.constant_, b);
+  if (b.is_constant()) return Expr::add_multiple(0, b.constant_, a);
   limit_atoms(std::ssize(a.terms()) * std::ssize(b.terms()));
   std::vector<Term> terms;
   const std::vector<Term> right = all_terms(b);
@@ -297,22 +378,7 @@ Expr product(std::span<const Expr> factors) {
 }
 
 Expr rewrite(const Expr& e, const std::function<std::optional<Expr>(const Atom&)>& replacement) {
-  std::vector<Term> sum;
-  for (const Term& term : e.terms()) {
-    Expr value = term.coefficient;
-    for (const AtomPtr& atom : term.factors) {
-      if (is_symbol(*atom)) {
-        const std::optional<Expr> replaced = replacement(*atom);
-        value *= replaced ? *replaced : Expr::from_terms({{.factors = {atom}}});
-      } else {
-        const Expr a = rewrite(atom->a, replacement);
-        const Expr b = rewrite(atom->b, replacement);
-        value *= atom->kind == Atom::Kind::min ? min(a, b) : floor_div(a, b);
-      }
-    }
-    std::ranges::move(all_terms(value), std::back_inserter(sum));
-  }
-  return Expr::from_terms(std::move(sum), e.constant_term());
+  return Rewriter(replacement).apply(e);
 }
 
 Expr substitute(const Expr& e, std::span<const Expr> values) {
@@ -373,9 +439,10 @@ std::optional<Expr> stride_in(const Expr& e, int var_id) {
 }
 
 std::optional<Remainder> find_remainder(const Expr& e) {
+  if (e.terms().size() < 2) return std::nullopt;
   for (const Term& term : e.terms()) {
     for (const AtomPtr& atom : term.factors) {
-      if (atom->kind != Atom::Kind::floor_div) continue;
+      if (atom->kind != Atom::Kind::floor_div || !could_be_remainder(e, term, *atom)) continue;
       const std::vector<Term> multiple = all_terms(atom->b * Expr::from_terms({{.factors = {atom}}}));
       const std::optional<Term> scale_term = divide_exactly(term, multiple.back());
       if (!scale_term) continue;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace preheat {
@@ -60,6 +61,10 @@ class Expr {
   static Expr from_terms(std::vector<Term> terms, int64_t constant = 0);
 
  private:
+  // The terms are in order, and no two are alike.
+  static Expr from_canonical(std::vector<Term> terms, int64_t constant);
+  static Expr add_multiple(const Expr& a, int64_t scale, const Expr& b);
+
   int64_t constant_;
   std::shared_ptr<const std::vector<Term>> terms_;
 };
@@ -76,9 +81,35 @@ struct Atom {
 
 using AtomPtr = std::shared_ptr<const Atom>;
 
+// A vector of atoms that allocates nothing for one, which is what nearly every term has.
+class Factors {
+ public:
+  using value_type = AtomPtr;
+
+  Factors() = default;
+  Factors(AtomPtr atom) : only_(std::move(atom)) {}  // NOLINT(google-explicit-constructor)
+
+  const AtomPtr* begin() const { return only_ ? &only_ : others_.data(); }
+  const AtomPtr* end() const { return begin() + size(); }
+  size_t size() const { return only_ ? 1 : others_.size(); }
+  bool empty() const { return size() == 0; }
+  const AtomPtr& operator[](size_t i) const { return begin()[i]; }
+  const AtomPtr& back() const { return end()[-1]; }
+
+  void push_back(AtomPtr atom);
+  void erase(const AtomPtr* position);
+
+ private:
+  AtomPtr only_;
+  std::vector<AtomPtr> others_;  // empty where only_ is set
+};
+
+// By structure.
+std::strong_ordering compare_atoms(const AtomPtr& x, const AtomPtr& y);
+
 struct Term {
   int64_t coefficient = 1;
-  std::vector<AtomPtr> factors;  // sorted, never empty
+  Factors factors;  // sorted, never empty
 };
 
 // Division rounds down, and the divisor must not be negative. Dividing by 0 gives 0: only empty tensors do it.
@@ -93,7 +124,8 @@ Expr product(std::span<const Expr> factors);
 Interval bounds(const Expr& e);
 Answer is_at_most(const Expr& a, const Expr& b);
 Answer is_equal(const Expr& a, const Expr& b);
-inline bool is_nonnegative(const Expr& e) { return is_at_most(0, e) == Answer::yes; }
+// Whether that can be proved. Cheaper than is_at_most(), which also tries to prove the opposite.
+bool is_nonnegative(const Expr& e);
 inline bool is_multiple_of(const Expr& e, int64_t divisor) { return mod(e, divisor) == 0; }
 
 // Replaces each dim or variable for which `replacement` gives a value, and simplifies.

@@ -11,6 +11,7 @@ constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
 constexpr int64_t kSmallest = std::numeric_limits<int64_t>::min();
 // Each step of a proof removes one atom; proofs about real shapes take a handful.
 constexpr int kProofSteps = 64;
+constexpr int kSamples = 6;
 
 int64_t saturate(__int128_t value) { return static_cast<int64_t>(std::clamp<__int128_t>(value, kSmallest, kLargest)); }
 
@@ -42,13 +43,11 @@ struct Linear {
 };
 
 Linear split(const Expr& e, const AtomPtr& atom) {
-  const Expr wanted = Expr::from_terms({{.factors = {atom}}});
   std::vector<Term> rest;
   std::vector<Term> slope;
   for (Term term : e.terms()) {
-    const auto found = std::ranges::find_if(term.factors, [&](const AtomPtr& other) {
-      return other == atom || (other->kind == atom->kind && Expr::from_terms({{.factors = {other}}}) == wanted);
-    });
+    const auto found = std::ranges::find_if(
+        term.factors, [&](const AtomPtr& other) { return std::is_eq(compare_atoms(other, atom)); });
     const bool has_atom = found != term.factors.end();
     if (has_atom) term.factors.erase(found);
     (has_atom ? slope : rest).push_back(std::move(term));
@@ -109,6 +108,45 @@ class Prover {
   int steps_ = kProofSteps;
 };
 
+// One choice of values for the dims and variables: the least for number 0, the greatest for 1, then scattered ones.
+class Sample {
+ public:
+  explicit Sample(uint64_t number) : number_(number) {}
+
+  // Nothing where a loop is empty or a divisor is 0, of which proofs say nothing, or on overflow.
+  std::optional<int64_t> value_of(const Expr& e) const {
+    int64_t sum = e.constant_term();
+    for (const Term& term : e.terms()) {
+      int64_t value = term.coefficient;
+      for (const AtomPtr& atom : term.factors) {
+        const std::optional<int64_t> factor = value_of(*atom);
+        if (!factor || __builtin_mul_overflow(value, *factor, &value)) return std::nullopt;
+      }
+      if (__builtin_add_overflow(sum, value, &sum)) return std::nullopt;
+    }
+    return sum;
+  }
+
+ private:
+  std::optional<int64_t> value_of(const Atom& atom) const {
+    if (atom.kind == Atom::Kind::dim) return pick(atom, atom.range);
+    const std::optional<int64_t> a = value_of(atom.a);
+    const std::optional<int64_t> b = value_of(atom.b);
+    if (!a || !b) return std::nullopt;
+    if (atom.kind == Atom::Kind::min) return std::min(*a, *b);
+    if (atom.kind == Atom::Kind::var) return *a > 0 ? std::optional(pick(atom, {0, *a - 1})) : std::nullopt;
+    return *b > 0 ? std::optional(*a / *b - static_cast<int64_t>(*a % *b < 0)) : std::nullopt;
+  }
+
+  int64_t pick(const Atom& symbol, Interval range) const {
+    if (number_ < 2) return number_ == 0 ? range.low : range.high;
+    const uint64_t fraction = number_ * (symbol.id + number_) * 0x9E3779B97F4A7C15;  // of 2^64
+    return saturate(range.low + ((__int128_t{range.high} - range.low) * (fraction >> 32) >> 32));
+  }
+
+  uint64_t number_;
+};
+
 }  // namespace
 
 Interval bounds(const Expr& e) {
@@ -121,14 +159,23 @@ Interval bounds(const Expr& e) {
   return range;
 }
 
+bool is_nonnegative(const Expr& e) {
+  if (term_bounds(e).low >= 0) return true;
+  // A proof of something false spends all its steps, and most such claims are false nearly everywhere.
+  for (int number = 0; number < kSamples; ++number) {
+    if (Sample(number).value_of(e).value_or(0) < 0) return false;
+  }
+  return Prover().nonnegative(e);
+}
+
 Answer is_at_most(const Expr& a, const Expr& b) {
   const Interval x = term_bounds(a);
   const Interval y = term_bounds(b);
   if (x.high <= y.low) return Answer::yes;
   if (x.low > y.high) return Answer::no;
   const Expr slack = b - a;
-  if (Prover().nonnegative(slack)) return Answer::yes;
-  return Prover().nonnegative(-slack - 1) ? Answer::no : Answer::unknown;
+  if (is_nonnegative(slack)) return Answer::yes;
+  return is_nonnegative(-slack - 1) ? Answer::no : Answer::unknown;
 }
 
 Answer is_equal(const Expr& a, const Expr& b) {

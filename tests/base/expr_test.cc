@@ -53,6 +53,30 @@ TEST(Expr, PrintsRemaindersAndKeepsNegativeNumeratorsFromCDivision) {
   EXPECT_EQ(to_string(floor_div(kBatch - kSeq, 3), {.c_syntax = true}), "floor_div(d0 - d1, 3)");
 }
 
+TEST(Expr, ProofsIgnoreTheDimsAtWhichALoopIsEmpty) {
+  const Expr count = Expr::dim(0, {0, 8});
+  EXPECT_TRUE(is_nonnegative(count - 1 - Expr::var(0, count)));
+  EXPECT_FALSE(is_nonnegative(count - 2 - Expr::var(0, count)));
+}
+
+TEST(Expr, ARewriteVisitsARepeatedDivisionOnce) {
+  const Expr quotient = floor_div(Expr::var(0, 100), 7);
+  int visits = 0;
+  const Expr e = rewrite(quotient + floor_div(quotient * 5, 3), [&](const Atom&) {
+    ++visits;
+    return kSeq;
+  });
+  EXPECT_EQ(e, floor_div(kSeq, 7) + floor_div(floor_div(kSeq, 7) * 5, 3));
+  EXPECT_EQ(visits, 1);
+}
+
+TEST(Expr, StridesTakeOneFactorFromATermOfAnyLength) {
+  const Expr i = Expr::var(0, 4);
+  EXPECT_EQ(stride_in(i * 3, 0), Expr(3));
+  EXPECT_EQ(stride_in(i * kSeq, 0), kSeq);
+  EXPECT_EQ(stride_in(kBatch * i * kSeq + i, 0), kBatch * kSeq + 1);
+}
+
 TEST(Expr, OverflowIsAnError) { EXPECT_THROW(kSeq * (int64_t{1} << 40) * (int64_t{1} << 40), Error); }
 
 // An expression beside its value at one point, computed without the algebra.
