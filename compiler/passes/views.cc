@@ -5,7 +5,7 @@
 namespace preheat {
 namespace {
 
-std::optional<NodeId> simplify_view(Builder& builder, const Node& view, NodeId /*old_id*/) {
+std::optional<NodeId> simplify_view(Builder& builder, const Node& view) {
   if (view.op != Op::view) return std::nullopt;
   const Node source = builder[view.operands[0]];
   const bool guarded = !view.guards.empty();
@@ -31,6 +31,12 @@ std::optional<NodeId> simplify_view(Builder& builder, const Node& view, NodeId /
 
 }  // namespace
 
-Graph simplify_views(const Graph& graph) { return rewrite_graph(graph, simplify_view); }
+Graph simplify_views(const Graph& graph) {
+  // Joining leaves a chain's inner views unused, and those have the longest indices.
+  const std::vector<int> uses = count_uses(graph);
+  return rewrite_graph(graph, [&](Builder& builder, const Node& node, NodeId old_id) {
+    return uses[old_id] > 0 ? simplify_view(builder, node) : std::nullopt;
+  });
+}
 
 }  // namespace preheat
