@@ -7,6 +7,7 @@ file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto CONTENT "${s
 
 preheat_component(preheat_onnx
   SOURCES call.cc import.cc known.cc model_file.cc operators.cc signature.cc size_limits.cc tensor.cc wire.cc
+          elements.cc value_range.cc
           attention.cc ops_attention.cc ops_fused.cc ops_group_query.cc ops_quantise.cc
           ops_activation.cc ops_conv.cc ops_create.cc ops_index.cc ops_layout.cc ops_math.cc ops_matmul.cc
           ops_norm.cc ops_reduce.cc ops_resize.cc ops_scatter.cc outline.cc

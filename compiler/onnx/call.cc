@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
+#include "onnx/elements.h"
 #include "onnx/operators.h"
+#include "onnx/value_range.h"
 
 namespace preheat::importer {
 namespace {
+
+// A bound past this says too little to plan memory by.
+constexpr double kGreatestMeasuredSize = 1 << 30;
 
 // The graph's inputs whose values `node` needs.
 std::vector<std::string> inputs_behind(const Graph& graph, NodeId node) {
@@ -84,20 +89,48 @@ const Known& Call::require_known(Tensor x, std::string_view role) {
   unsupported(fmt::format("working out its {} from a tensor of more than {} elements", role, kMostKnownElements));
 }
 
-std::vector<Expr> Call::sizes(Tensor x, std::string_view role) {
+std::optional<Expr> Call::known_or_measured(Tensor element, std::optional<Interval> enough) {
+  if (const Known* known = lowering_.known.find(element.id())) return known->elements[0].integer();
+  const ValueRange whole = range_of(element, lowering_.known);
+  ValueRange range = whole;
+  if (enough) {
+    for (double* end : {&range.low, &range.high}) {
+      *end = std::clamp(*end, static_cast<double>(enough->low), static_cast<double>(enough->high));
+    }
+  }
+  if (!(-kGreatestMeasuredSize <= range.low && range.low <= range.high && range.high <= kGreatestMeasuredSize)) {
+    return std::nullopt;
+  }
+  Tensor count = element.cast(DType::i64);
+  if (range.low != whole.low || range.high != whole.high) count = clamp(count, range.low, range.high);
+  if (range.low != 0) count = count - range.low;
+  return measure_once(count, static_cast<int64_t>(range.high - range.low)) + static_cast<int64_t>(range.low);
+}
+
+std::vector<Expr> Call::sizes(Tensor x, std::string_view role, std::optional<Interval> enough) {
   require(!is_float(x.dtype()), fmt::format("its {} must have an integer type", role));
   std::vector<Expr> values;
+  const std::optional<int64_t> count = product(x.shape()).as_constant();
+  if (lowering_.known.find(x.id()) == nullptr && count && *count <= kMostKnownElements) {
+    for (const Tensor element : separate_elements(x)) {
+      const std::optional<Expr> value = known_or_measured(element, enough);
+      if (!value) require_known(element, role);
+      values.push_back(value.value());
+    }
+    return values;
+  }
   for (const Element& element : require_known(x, role).elements) values.push_back(element.integer());
   return values;
 }
 
-Expr Call::size(Tensor x, std::string_view role) {
-  const std::vector<Expr> values = sizes(x, role);
+Expr Call::size(Tensor x, std::string_view role, std::optional<Interval> enough) {
+  const std::vector<Expr> values = sizes(x, role, enough);
   require(values.size() == 1, fmt::format("its {} must be one number", role));
   return values[0];
 }
 
 std::vector<int64_t> Call::integers(Tensor x, std::string_view role) {
+  require_known(x, role);
   std::vector<int64_t> values;
   for (const Expr& value : sizes(x, role)) {
     if (!value.is_constant()) fail_varies(role);
@@ -107,6 +140,7 @@ std::vector<int64_t> Call::integers(Tensor x, std::string_view role) {
 }
 
 int64_t Call::integer(Tensor x, std::string_view role) {
+  require_known(x, role);
   const Expr value = size(x, role);
   if (!value.is_constant()) fail_varies(role);
   return value.constant_term();
@@ -198,8 +232,9 @@ void Call::ignore(std::string_view name) {
   if (found != node_.attributes.end()) attribute_read_[found - node_.attributes.begin()] = true;
 }
 
-std::optional<std::vector<Expr>> Call::moved_list(std::string_view name, int64_t opset, int i) {
-  if (this->opset() >= opset) return has_input(i) ? std::optional(sizes(input(i), name)) : std::nullopt;
+std::optional<std::vector<Expr>> Call::moved_list(std::string_view name, int64_t opset, int i,
+                                                  std::optional<Interval> enough) {
+  if (this->opset() >= opset) return has_input(i) ? std::optional(sizes(input(i), name, enough)) : std::nullopt;
   if (!has_attribute(name)) return std::nullopt;
   const std::vector<int64_t> values = ints_attribute(name);
   return std::vector<Expr>(values.begin(), values.end());

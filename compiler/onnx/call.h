@@ -40,9 +40,10 @@ class Call {
   std::vector<Tensor> inputs();
 
   // Values that the lowering cannot do without: these throw unless they are known when the model is built. `role`
-  // names them in the message. Sizes may depend on the dims.
-  std::vector<Expr> sizes(Tensor x, std::string_view role);
-  Expr size(Tensor x, std::string_view role);
+  // names them in the message. Sizes may depend on the dims, and one that is not known but has bounds is measured
+  // while the model runs. Sizes past an end of `enough` may be given as that end.
+  std::vector<Expr> sizes(Tensor x, std::string_view role, std::optional<Interval> enough = {});
+  Expr size(Tensor x, std::string_view role, std::optional<Interval> enough = {});
   std::vector<int64_t> integers(Tensor x, std::string_view role);
   int64_t integer(Tensor x, std::string_view role);
   std::vector<double> reals(Tensor x, std::string_view role);
@@ -68,7 +69,8 @@ class Call {
   // For an attribute that cannot change the result.
   void ignore(std::string_view name);
   // A list that was an attribute before `opset`, and has been input `i` since. Nothing if it is absent.
-  std::optional<std::vector<Expr>> moved_list(std::string_view name, int64_t opset, int i);
+  std::optional<std::vector<Expr>> moved_list(std::string_view name, int64_t opset, int i,
+                                              std::optional<Interval> enough = {});
   // The same for a list of axes, as axes_in() gives them.
   std::optional<std::vector<int>> moved_axes(int64_t opset, int i, int rank);
   int axis_attribute(int rank, std::optional<int64_t> fallback = {});
@@ -87,6 +89,7 @@ class Call {
   template <typename T>
   T attribute(std::string_view name, std::optional<T> fallback);
   const Known& require_known(Tensor x, std::string_view role);
+  std::optional<Expr> known_or_measured(Tensor element, std::optional<Interval> enough);
 
   const Lowering& lowering_;
   const OnnxNode& node_;

@@ -1,6 +1,7 @@
 // Operators that make a tensor from attributes, sizes and positions.
 #include <algorithm>
 
+#include "onnx/elements.h"
 #include "onnx/operators.h"
 
 namespace preheat::importer {
@@ -55,6 +56,19 @@ Tensor shape_of(Call& call) {
   return from_exprs(call.builder(), {count}, std::span(shape).subspan(start, count));
 }
 
+// limit - start. A range from p to p + n has a known length even where p is data.
+Expr span_between(Call& call, Tensor start, Tensor limit) {
+  if (const auto first = call.sizes_if_known(start)) return call.size(limit, "limit") - first->front();
+  const Tensor first = separate_elements(start)[0];
+  const Node sum = call.builder()[separate_elements(limit)[0].id()];
+  for (const int i : {0, 1}) {
+    if (sum.op == Op::add && is_computed_alike(first, first.sibling(sum.operands[i]))) {
+      return call.size(first.sibling(sum.operands[1 - i]), "length");
+    }
+  }
+  return call.size(limit - start, "length");
+}
+
 Tensor range(Call& call) {
   call.ignore("stash_type");
   const Tensor start = call.input(0).reshape({});
@@ -67,13 +81,16 @@ Tensor range(Call& call) {
     const Expr count = max(call.size(ceil(steps).cast(DType::i64), "length"), 0);
     return start + iota(call.builder(), {count}, Expr::var(0, count), start.dtype()) * delta;
   }
-  const Expr first = call.size(start, "start");
-  const Expr span = call.size(limit, "limit") - first;
+  const Expr span = span_between(call, start, limit);
   const Expr step = call.size(delta, "delta");
   const Expr direction = bounds(step).high < 0 ? -1 : 1;
   call.builder().require_at_most(1, step * direction, "the least possible step of a range");
   const Expr count = max(ceil_div(span * direction, step * direction), 0);
-  return iota(call.builder(), {count}, first + Expr::var(0, count) * step, start.dtype());
+  const Expr offset = Expr::var(0, count) * step;
+  if (const auto first = call.sizes_if_known(start)) {
+    return iota(call.builder(), {count}, first->front() + offset, start.dtype());
+  }
+  return start + iota(call.builder(), {count}, offset, start.dtype());
 }
 
 // How far each element of a stack of matrices lies above the main diagonal.

@@ -23,11 +23,16 @@ Tensor slice_axis(Tensor x, int axis, const Expr& given_start, const Expr& given
 
 Tensor slice(Call& call) {
   Tensor x = call.input(0);
-  const auto starts = call.moved_list("starts", 10, 1);
-  const auto ends = call.moved_list("ends", 10, 2);
+  const std::optional<std::vector<int>> named = call.moved_axes(10, 3, x.rank());
+  int64_t beyond = 1;
+  for (const int axis : named.value_or(axes_between(0, x.rank()))) {
+    beyond = std::max(beyond, bounds(x.size(axis) + 1).high);
+  }
+  const auto starts = call.moved_list("starts", 10, 1, Interval{-beyond, beyond});
+  const auto ends = call.moved_list("ends", 10, 2, Interval{-beyond, beyond});
   require(starts && ends, "it needs starts and ends");
   const size_t count = starts->size();
-  const std::vector<int> axes = call.moved_axes(10, 3, x.rank()).value_or(axes_between(0, static_cast<int>(count)));
+  const std::vector<int> axes = named.value_or(axes_between(0, static_cast<int>(count)));
   const auto steps = call.has_input(4) ? call.integers(call.input(4), "steps") : std::vector<int64_t>(count, 1);
   require(ends->size() == count && axes.size() == count && steps.size() == count && std::ssize(axes) <= x.rank(),
           "its starts, ends, axes and steps must be of one length");

@@ -67,7 +67,8 @@ Tensor squeeze(Call& call) {
     }
     // The result's rank is fixed here, so a size of 1 at run time cannot be honoured.
     if (axes.empty() && is_equal(size, 1) != Answer::no) {
-      call.builder().require_at_most(2, size, "the least size that a Squeeze without axes keeps");
+      call.builder().require_at_most(2 * min(size, 1), size,
+                                     "the least size, but for 0, that a Squeeze without axes keeps");
     }
     index[axis] = Expr::var(static_cast<int>(shape.size()), size);
     shape.push_back(size);

@@ -1,4 +1,5 @@
 // Elementwise arithmetic, comparison, logic and casts.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -127,8 +128,25 @@ Tensor power(Call& call) {
   return integer_power(spread, static_cast<int64_t>(value));
 }
 
+// The padding up to a multiple, (d - n % d) % d, is written with n rounded up: the padded size is then plainly a
+// multiple of d, and plainly positive.
+Expr remainder_of_size(const Expr& a, const Expr& divisor) {
+  const Expr down = floor_div(a, divisor);
+  const auto is_negative = [](const AtomPtr& atom) { return atom->range.low < 0; };
+  const bool rounds_a_negative = std::ranges::any_of(
+      down.terms(), [&](const Term& term) { return std::ranges::any_of(term.factors, is_negative); });
+  return a - divisor * (rounds_a_negative ? -ceil_div(-a, divisor) : down);
+}
+
 Tensor modulo(Call& call) {
   const Tensor divisor = call.input(1);
+  const auto sizes = call.sizes_if_known(call.input(0));
+  const auto by = call.sizes_if_known(divisor);
+  if (!call.flag("fmod") && sizes && by && sizes->size() == 1 && by->size() == 1 && bounds(by->front()).low > 0 &&
+      !sizes->front().is_constant() && divisor.dtype() == call.input(0).dtype()) {
+    const Shape shape(std::max(call.input(0).rank(), divisor.rank()), 1);
+    return iota(call.builder(), shape, remainder_of_size(sizes->front(), by->front()), divisor.dtype());
+  }
   const Tensor rest = scalar_op(Op::rem, {call.input(0), divisor});
   if (call.flag("fmod") || is_unsigned_integer(rest.dtype())) return rest;
   return select(((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0)), rest + divisor, rest);

@@ -112,7 +112,8 @@ Tensor running(Call& call) {
 Tensor top_k(Call& call) {
   const Tensor x = call.input_of_rank(0, 1);
   const int axis = call.axis_attribute(x.rank(), -1);
-  const Expr count = call.opset() < 10 ? call.int_attribute("k") : call.size(call.input(1), "k");
+  const Expr count = call.opset() < 10 ? call.int_attribute("k")
+                                       : call.size(call.input(1), "k", Interval{-1, bounds(x.size(axis) + 1).high});
   call.builder().require_at_most(0, count, "0 and k");
   call.ignore("sorted");
   const Tensor positions =

@@ -2,6 +2,7 @@
 // both round a tie to the same side.
 #include <cmath>
 
+#include "onnx/elements.h"
 #include "onnx/interpolation.h"
 #include "onnx/operators.h"
 
@@ -37,10 +38,12 @@ Tensor source_coordinates(const Stretch& stretch, const std::string& rule) {
   const Tensor to = real(scale.builder(), stretch.to);
   if (rule == "asymmetric") return at / scale;
   if (rule == "tf_half_pixel_for_nn") return (at + 0.5) / scale;
-  if (rule == "align_corners" || stretch.crop) {
+  // Where the scale gives a fractional size, the specification's reference divides by that. ONNX Runtime and PyTorch
+  // take the whole size.
+  if (rule == "align_corners") return at * (from - 1) / maximum(to - 1, 1);
+  if (stretch.crop) {
     // The specification and ONNX Runtime disagree about it.
     if (!stretch.is_whole) unsupported(fmt::format("{} with a scale that gives a fractional size", rule));
-    if (!stretch.crop) return at * (from - 1) / maximum(to - 1, 1);
     const auto [start, end] = *stretch.crop;
     return select(to > 1, start * (from - 1) + at * (end - start) * (from - 1) / (to - 1),
                   0.5 * (start + end) * (from - 1));
@@ -50,7 +53,8 @@ Tensor source_coordinates(const Stretch& stretch, const std::string& rule) {
   return rule == "half_pixel" ? centred : from * 0.5 * (1 - to / (scale * from)) + centred;
 }
 
-Tensor nearest(Tensor coordinates, const std::string& rounding) {
+Tensor nearest(Tensor coordinates, Tensor scale, const std::string& rounding) {
+  if (rounding == "by_scale") return select(scale < 1, ceil(coordinates), floor(coordinates));
   if (rounding == "floor") return floor(coordinates);
   if (rounding == "ceil") return ceil(coordinates);
   const Tensor below = floor(coordinates);
@@ -97,7 +101,7 @@ Tensor resize_axis(Tensor x, const Stretch& stretch, const Method& method) {
   // A gather clamps positions past the end, and would count negative ones from it.
   const Tensor coordinates = source_coordinates(stretch, method.coordinates);
   if (method.mode == "nearest") {
-    const Tensor positions = maximum(nearest(coordinates, method.rounding), 0).cast(DType::i64);
+    const Tensor positions = maximum(nearest(coordinates, stretch.scale, method.rounding), 0).cast(DType::i64);
     return x.gather(stretch.axis, positions.view(shape, along), index);
   }
   if (!is_float(x.dtype())) unsupported("interpolating integers");
@@ -110,14 +114,27 @@ Tensor resize_axis(Tensor x, const Stretch& stretch, const Method& method) {
   return interpolate(x, shape, index, {&sampled, 1});
 }
 
-std::vector<Stretch> stretches_by_scales(Call& call, const std::vector<int>& axes, const std::vector<double>& scales) {
+std::vector<Tensor> read_scales(Call& call, int input) {
+  const Tensor scales = call.input(input);
+  const std::optional<int64_t> count = product(scales.shape()).as_constant();
+  require(count && *count <= call.input(0).rank(), "it needs a scale or a size for each axis");
+  return separate_elements(scales.cast(DType::f32));
+}
+
+std::vector<Stretch> stretches_by_scales(Call& call, const std::vector<int>& axes, const std::vector<Tensor>& scales) {
   require(scales.size() == axes.size(), "it needs a scale or a size for each axis");
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const double scale = scales[i];
-    require(scale > 0, "its scales must be positive");
     const Expr from = call.input(0).size(axes[i]);
     const Tensor size = real(call.builder(), from);
+    const std::optional<Scalar> fixed = call.scalar_if_known(scales[i], /*read_weights=*/true);
+    if (!fixed) {
+      const Expr to = call.size(floor(size * scales[i]).cast(DType::i64), "size");
+      stretches.push_back({axes[i], from, to, scales[i], false, max(ceil_div(from, max(to, 1)), 1)});
+      continue;
+    }
+    const double scale = fixed->real();
+    require(scale > 0, "its scales must be positive");
     const Expr to = scale == 1 ? from : call.size(floor(size * scale).cast(DType::i64), "size");
     const bool is_whole =
         scale == std::floor(scale) || (from.is_constant() && scale * from.constant_term() == to.constant_term());
@@ -158,10 +175,15 @@ std::vector<Stretch> with_one_scale(const std::vector<Stretch>& wanted, Op choos
 // Also Resize in opset 10, where nearest rounds up along an axis that shrinks.
 Tensor upsample(Call& call) {
   Method method{call.choice("mode", {"nearest", "linear"})};
-  const auto scales = call.opset() < 9 ? call.floats_attribute("scales") : call.reals(call.input(1), "scales");
+  std::vector<Tensor> scales;
+  if (call.opset() >= 9) {
+    scales = read_scales(call, 1);
+  } else {
+    for (const double scale : call.floats_attribute("scales")) scales.push_back(real(call.builder(), 0).filled(scale));
+  }
   Tensor x = call.input(0);
   for (const Stretch& stretch : stretches_by_scales(call, axes_between(0, x.rank()), scales)) {
-    method.rounding = scales[stretch.axis] < 1 ? "ceil" : "floor";
+    method.rounding = stretch.shrinkage == 1 ? "floor" : "by_scale";
     x = resize_axis(x, stretch, method);
   }
   return x;
@@ -204,7 +226,7 @@ Tensor resize(Call& call) {
   Tensor x = call.input(0);
   const auto axes =
       call.has_attribute("axes") ? axes_in(call.ints_attribute("axes"), x.rank()) : axes_between(0, x.rank());
-  const auto scales = call.has_input(2) ? call.reals(call.input(2), "scales") : std::vector<double>();
+  const auto scales = call.has_input(2) ? read_scales(call, 2) : std::vector<Tensor>();
   const auto sizes = call.has_input(3) ? call.sizes(call.input(3), "sizes") : Shape();
   require(scales.empty() || sizes.empty(), "it must not have both scales and sizes");
   auto stretches = sizes.empty() ? stretches_by_scales(call, axes, scales) : stretches_by_sizes(call, axes, sizes);

@@ -2,6 +2,7 @@
 // dim.
 #include <algorithm>
 
+#include "onnx/elements.h"
 #include "onnx/operators.h"
 
 namespace preheat::importer {
@@ -38,7 +39,7 @@ Tensor sorted_order(Tensor x, Op first = Op::min) {
 Tensor positions_of(Call& call, Tensor mask) {
   const Tensor total = mask.cast(DType::i64).reduce(Op::add, {0}, false);
   const std::optional<std::vector<Expr>> known = call.sizes_if_known(total);
-  const Expr count = known ? (*known)[0] : call.builder().measure(total.id(), bounds(mask.size(0)).high);
+  const Expr count = known ? (*known)[0] : measure_once(total, bounds(mask.size(0)).high);
   return place(counting(mask), select(mask, running_count(mask) - 1, -1)).slice(0, 0, count);
 }
 

@@ -99,12 +99,17 @@ def is_wrapped(stored, actual):
     return stored.dtype == actual.dtype == np.int8 and np.all((stored == actual) | np.isin(actual, [-128, 127]))
 
 
+def aligns_corners_by_scales(path, inputs):
+    attributes = [attribute for node in onnx.load(path).graph.node for attribute in node.attribute]
+    return "scales" in inputs and any(attribute.s == b"align_corners" for attribute in attributes)
+
+
 def judge(path, inputs, outputs, stored, folder):
     """A stored answer can itself be outside the tolerance, where f32 left noise in place of 0. Outputs that differ from
     it by no more than that rounding, and that match the reference implementation run in f64, are "more exact".
 
-    A stored answer can also wrap where the specification says to saturate. Outputs that saturate there, and equal ONNX
-    Runtime's, are "disputed"."""
+    A stored answer can also wrap where the specification says to saturate, or align the corners of a fractional size.
+    Outputs that differ for those reasons, and equal ONNX Runtime's, are "disputed"."""
     faults = [f"{name} {fault}" for name in stored if (fault := difference(outputs[name], stored[name]))]
     if not faults:
         return "matched", ""
@@ -113,7 +118,8 @@ def judge(path, inputs, outputs, stored, folder):
         exact = dict(zip(stored, ReferenceEvaluator(str(path)).run(list(stored), wide), strict=True))
         if not any(difference(outputs[name], exact[name].astype(stored[name].dtype)) for name in stored):
             return "more exact", "; ".join(faults)
-    if all(outputs[name].shape == x.shape and is_wrapped(x, outputs[name]) for name, x in stored.items()):
+    wraps = all(outputs[name].shape == x.shape and is_wrapped(x, outputs[name]) for name, x in stored.items())
+    if wraps or aligns_corners_by_scales(path, inputs):
         peer = onnx_runtime_outputs(path, inputs, folder)
         if not any(difference(outputs[name], peer[name]) for name in stored):
             return "disputed", "; ".join(faults)

@@ -101,7 +101,7 @@ def test_resizes(interpreter, path, seed):
             "nearest_mode": draw.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
             "coordinate_transformation_mode": rule,
         }
-        if rule == "align_corners" or draw.random() < 0.5:
+        if draw.random() < 0.5:
             m.keep(m.Resize(x, None, None, [1, 1, draw.randint(1, 12), draw.randint(1, 25)], **method))
         else:
             # Each of these changes the size. Where none does, ONNX Runtime copies, against the specification.
