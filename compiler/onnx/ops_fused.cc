@@ -81,12 +81,49 @@ Tensor fused_matmul(Call& call) {
   return (y.widened() * call.float_attribute("alpha", 1)).cast(y.dtype());
 }
 
+// `parameters` are the activation's attributes, in the order of its specification.
+Tensor activated(Call& call, Tensor x, const std::vector<double>& parameters) {
+  const std::string name = call.choice(
+      "activation", {"", "Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "LeakyRelu", "Elu", "HardSigmoid", "Clip"});
+  const auto parameter = [&](size_t i) {
+    require(i < parameters.size(), fmt::format("its {} needs more parameters", name));
+    return parameters[i];
+  };
+  if (name == "LeakyRelu") return select(x < 0, x * parameter(0), x);
+  if (name == "Elu") return select(x < 0, expm1(x) * parameter(0), x);
+  if (name == "HardSigmoid") return clamp(x * parameter(0) + parameter(1), 0, 1);
+  if (name == "Clip") return clamp(x, parameter(0), parameter(1));
+  return name.empty() ? x : call.lower_as(name, {x});
+}
+
+Tensor product_with_bias(Call& call, std::string_view name) {
+  return call.lower_as(name,
+                       {call.input(0), call.input(1), call.has_input(2) ? std::optional(call.input(2)) : std::nullopt});
+}
+
+Tensor fused_conv(Call& call) {
+  const Tensor sum = plus_bias(call, product_with_bias(call, "Conv").widened(), 3);
+  return activated(call, sum, call.floats_attribute("activation_params", std::vector<double>()))
+      .cast(call.input(0).dtype());
+}
+
+Tensor fused_gemm(Call& call) {
+  std::vector<double> parameters;
+  for (const char* name : {"activation_alpha", "activation_beta"}) {
+    if (!call.has_attribute(name)) break;
+    parameters.push_back(call.float_attribute(name));
+  }
+  return activated(call, product_with_bias(call, "Gemm").widened(), parameters).cast(call.input(0).dtype());
+}
+
 constexpr Operator kOperators[] = {
     {"SimplifiedLayerNormalization",
      [](Call& call) { return call.lower_as("RMSNormalization", {call.input(0), call.input(1)}); }},
     {"com.microsoft.BiasGelu", bias_gelu, Compute::in_f32},
     {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},
     {"com.microsoft.FastGelu", fast_gelu, Compute::in_f32},
+    {"com.microsoft.FusedConv", fused_conv},
+    {"com.microsoft.FusedGemm", fused_gemm},
     {"com.microsoft.FusedMatMul", fused_matmul},
     {"com.microsoft.Gelu", [](Call& call) { return call.lower_as("Gelu", {call.input(0)}); }, Compute::in_f32},
     {"com.microsoft.QuickGelu", quick_gelu, Compute::in_f32},

@@ -3,19 +3,10 @@
 
 #include "ir/interpreter.h"
 #include "onnx/operators.h"
+#include "onnx/quantise.h"
 
 namespace preheat::importer {
 namespace {
-
-// Input `i`, as a weight if it is a constant. Scales and zero points are small enough to enter code otherwise, and
-// each new calibration would compile every kernel again.
-Tensor opaque_input(Call& call, int i) {
-  const Tensor x = call.input(i);
-  const Node& node = call.builder()[x.id()];
-  const auto count = product(node.shape).as_constant();
-  const bool is_stored = node.op == Op::table || (node.op == Op::splat && count > 0 && count <= kMostKnownElements);
-  return is_stored ? x.sibling(call.builder().weight(evaluate_node(node, {}))) : x;
-}
 
 bool is_single(Tensor x) { return product(x.shape()) == 1; }
 
@@ -73,20 +64,10 @@ Tensor dequantize(Call& call) {
 }
 
 Tensor dynamic_quantize(Call& call) {
-  const Tensor x = call.input(0);
-  const std::vector<int> axes = axes_between(0, x.rank());
-  // Rows first: one reduction of everything would be the work of one thread or block.
-  const auto extreme = [&](Op op) {
-    if (x.rank() < 2) return x.reduce(op, axes, false);
-    return x.reduce(op, {x.rank() - 1}).reduce(op, axes, false);
-  };
-  const Tensor low = minimum(extreme(Op::min), 0);
-  const Tensor high = maximum(extreme(Op::max), 0);
-  const Tensor scale = select(equal(low, high), 1, (high - low) / 255);
-  const Tensor zero_point = round_into(DType::u8, -low / scale, 0);
-  call.set_output(1, scale);
-  call.set_output(2, zero_point);
-  return round_into(DType::u8, x / scale, zero_point);
+  const Quantised x = quantise_dynamically(call.input(0));
+  call.set_output(1, x.scale);
+  call.set_output(2, x.zero_point);
+  return x.values;
 }
 
 // Input `i`, shaped to broadcast with a tensor that has `later_axes` after the one that a vector runs along.
@@ -133,11 +114,27 @@ Tensor exact_product(Call& call, std::string_view name, Tensor a, int a_axis, Te
   return sum.value();
 }
 
-Tensor integer_matmul(Call& call, int a_zero_point, int b_input, int b_zero_point) {
-  const Tensor a = centred(call, 0, a_zero_point, 1);
+Tensor integer_matmul(Call& call, Tensor a, int b_input, int b_zero_point) {
   const Tensor b = centred(call, b_input, b_zero_point, 0);
   require(a.rank() > 0 && b.rank() > 0, "a scalar has no matrix product");
   return exact_product(call, "MatMul", a, a.rank() - 1, b, std::max(b.rank() - 2, 0), 1);
+}
+
+Tensor scaled_with_bias(Call& call, Tensor sums, Tensor left_scale, int right_scale, int bias) {
+  const Tensor scale = left_scale.widened() * parameter_before(call, right_scale, 0).widened();
+  Tensor y = sums.cast(DType::f32) * scale.broadcast(sums.shape());
+  if (call.has_input(bias)) y = y + call.input(bias).widened().broadcast(y.shape());
+  return y.cast(left_scale.dtype());
+}
+
+Tensor matmul_integer_to_float(Call& call) {
+  const Tensor sums = integer_matmul(call, centred(call, 0, 4, 1), 1, 5);
+  return scaled_with_bias(call, sums, parameter_before(call, 2, 1), 3, 6);
+}
+
+Tensor dynamic_quantize_matmul(Call& call) {
+  const Quantised a = quantise_dynamically(call.input(0));
+  return scaled_with_bias(call, integer_matmul(call, a.centred(), 1, 3), a.scale, 2, 4);
 }
 
 Tensor integer_conv(Call& call, int x_zero_point, int filters, int filters_zero_point) {
@@ -209,14 +206,39 @@ constexpr Operator kOperators[] = {
     {"ConvInteger", [](Call& call) { return integer_conv(call, 2, 1, 3); }},
     {"DequantizeLinear", dequantize},
     {"DynamicQuantizeLinear", dynamic_quantize},
-    {"MatMulInteger", [](Call& call) { return integer_matmul(call, 2, 1, 3); }},
+    {"MatMulInteger", [](Call& call) { return integer_matmul(call, centred(call, 0, 2, 1), 1, 3); }},
     {"QLinearConv", qlinear_conv},
-    {"QLinearMatMul", [](Call& call) { return requantised(call, integer_matmul(call, 2, 3, 5), 1, 0); }},
+    {"QLinearMatMul",
+     [](Call& call) { return requantised(call, integer_matmul(call, centred(call, 0, 2, 1), 3, 5), 1, 0); }},
     {"QuantizeLinear", quantize},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", matmul_n_bits},
 };
 
 }  // namespace
+
+Tensor opaque_input(Call& call, int i) {
+  const Tensor x = call.input(i);
+  const Node& node = call.builder()[x.id()];
+  const auto count = product(node.shape).as_constant();
+  const bool is_stored = node.op == Op::table || (node.op == Op::splat && count > 0 && count <= kMostKnownElements);
+  return is_stored ? x.sibling(call.builder().weight(evaluate_node(node, {}))) : x;
+}
+
+Quantised quantise_dynamically(Tensor x) {
+  const std::vector<int> axes = axes_between(0, x.rank());
+  // Rows first: one reduction of everything would be the work of one thread or block.
+  const auto extreme = [&](Op op) {
+    if (x.rank() < 2) return x.reduce(op, axes, false);
+    return x.reduce(op, {x.rank() - 1}).reduce(op, axes, false);
+  };
+  const Tensor low = minimum(extreme(Op::min), 0);
+  const Tensor high = maximum(extreme(Op::max), 0);
+  const Tensor scale = select(equal(low, high), 1, (high - low) / 255);
+  const Tensor zero_point = round_into(DType::u8, -low / scale, 0);
+  return {round_into(DType::u8, x / scale, zero_point), scale, zero_point};
+}
 
 std::span<const Operator> quantise_operators() { return kOperators; }
 

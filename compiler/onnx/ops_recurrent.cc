@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "onnx/operators.h"
+#include "onnx/quantise.h"
 
 namespace preheat::importer {
 namespace {
@@ -61,6 +62,12 @@ Tensor entry(Tensor x, Tensor i) {
   return x.gather(0, i.broadcast(shape), {0, at[0], at[1]});
 }
 
+// `x` as DynamicQuantizeLSTM multiplies it: rounded to 256 levels.
+Tensor in_levels(Tensor x) {
+  const Quantised levels = quantise_dynamically(x);
+  return levels.centred().cast(x.dtype()) * levels.scale;
+}
+
 // The hidden state and, in an LSTM, the cell state. Each is [batch, hidden].
 using State = std::vector<Tensor>;
 
@@ -73,6 +80,7 @@ struct Direction {
   Tensor recurrence_bias;
   std::span<const Activation> activations;
   std::optional<double> clip;
+  bool is_quantised;
 
   // The part of the last axis that belongs to `count` gates.
   Tensor gates(Tensor x, int first, int count = 1) const {
@@ -89,6 +97,7 @@ struct Cell {
   int states;
   std::vector<std::string> activations;
   Step (*make_step)(Call&, const Direction&);
+  bool is_quantised = false;
 };
 
 Step rnn_step(Call& /*call*/, const Direction& d) {
@@ -119,7 +128,8 @@ Step lstm_step(Call& call, const Direction& d) {
     peepholes = entry(call.input_of_shape(7, {call.input(1).size(0), 3 * d.hidden}, "peepholes").widened(), d.number);
   }
   return [&d, peepholes, coupled = call.flag("input_forget")](Tensor input, const State& state) {
-    const Tensor sums = state[0].matmul(d.recurrence) + d.recurrence_bias + input;
+    const Tensor sums =
+        (d.is_quantised ? in_levels(state[0]) : state[0]).matmul(d.recurrence) + d.recurrence_bias + input;
     const auto gate = [&](int i, Tensor cell) {
       return d.activate(0, peepholes ? d.gates(sums, i) + d.gates(*peepholes, i) * cell : d.gates(sums, i));
     };
@@ -138,7 +148,7 @@ class Layer {
         cell_(cell),
         batch_first_(call.flag("layout")),
         x_(time_first(call.input(0))),
-        hidden_(call.input_of_rank(2, 3).size(2)),
+        hidden_(call.input_of_rank(2, 3).size(cell.is_quantised ? 1 : 2)),
         order_(call.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(order_ == "bidirectional" ? 2 : 1),
         steps_(bounds(x_.size(0)).high) {
@@ -153,6 +163,8 @@ class Layer {
       call.builder().require_equal(call.int_attribute("hidden_size"), hidden_, "hidden_size and the size of R");
     }
     call.ignore("output_sequence");  // before opset 7 it said whether the first output is wanted
+    // ONNX Runtime's scale for a step would depend on how it lines up sequences of several lengths.
+    if (cell.is_quantised && call.has_input(4)) unsupported("sequence_lens");
     read_activations();
     if (call.has_input(4)) {
       lengths_ = call.input_of_shape(4, {batch()}, "sequence_lens").cast(DType::i64);
@@ -197,20 +209,38 @@ class Layer {
     require(activations_.size() >= needed, fmt::format("it needs {} activations", needed));
   }
 
+  // W or R of one direction, as [depth, gates * hidden]. Quantised ones are stored so, and have a scale and a zero
+  // point for each direction or for each column.
+  Tensor read_matrix(int input, int number, const Expr& depth, std::string_view role) {
+    const Expr width = hidden_ * cell_.gates;
+    if (!cell_.is_quantised) {
+      return entry(call_.input_of_shape(input, {directions_, width, depth}, role).widened(), number).transpose({1, 0});
+    }
+    call_.input_of_shape(input, {directions_, depth, width}, role);
+    const auto part = [&](int i) {
+      call_.builder().require_equal(call_.input_of_rank(i, 1).size(0), directions_, "the directions of its inputs");
+      return entry(opaque_input(call_, i), number).cast(x_.dtype()).broadcast({depth, width});
+    };
+    const Tensor levels = part(input);
+    const Tensor centred = levels - part(7 + 2 * input);
+    return centred * part(6 + 2 * input);
+  }
+
   Direction read_direction(int number) {
     const Expr width = hidden_ * cell_.gates;
-    const Tensor recurrence = call_.input_of_shape(2, {directions_, width, hidden_}, "R").widened();
+    const Tensor recurrence = read_matrix(2, number, hidden_, "R");
     const Tensor biases = call_.has_input(3)
                               ? entry(call_.input_of_shape(3, {directions_, 2 * width}, "B").widened(), number)
                               : iota(call_.builder(), {2 * width}, 0, x_.dtype());
     const size_t count = cell_.activations.size();
     return {number,
             hidden_,
-            entry(recurrence, number).transpose({1, 0}),
+            recurrence,
             biases.slice(0, 0, width),
             biases.slice(0, width, width),
             std::span(activations_).subspan(number * count, count),
-            call_.has_attribute("clip") ? std::optional(call_.float_attribute("clip")) : std::nullopt};
+            call_.has_attribute("clip") ? std::optional(call_.float_attribute("clip")) : std::nullopt,
+            cell_.is_quantised};
   }
 
   State initial_state(int number) {
@@ -232,8 +262,8 @@ class Layer {
   std::vector<Tensor> run(int number) {
     Builder& builder = call_.builder();
     const Direction direction = read_direction(number);
-    const Tensor weights = call_.input_of_shape(1, {directions_, hidden_ * cell_.gates, x_.size(2)}, "W").widened();
-    const Tensor inputs = x_.matmul(entry(weights, number).transpose({1, 0})) + direction.input_bias;
+    const Tensor weights = read_matrix(1, number, x_.size(2), "W");
+    const Tensor inputs = (cell_.is_quantised ? in_levels(x_) : x_).matmul(weights) + direction.input_bias;
     const Step step = cell_.make_step(call_, direction);
     const bool backwards = number == 1 || order_ == "reverse";
 
@@ -280,6 +310,8 @@ constexpr Operator kOperators[] = {
     {"GRU", [](Call& call) { return Layer(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).lower(); }},
     {"LSTM", [](Call& call) { return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).lower(); }},
     {"RNN", [](Call& call) { return Layer(call, {1, 1, {"Tanh"}, rnn_step}).lower(); }},
+    {"com.microsoft.DynamicQuantizeLSTM",
+     [](Call& call) { return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, true}).lower(); }},
 };
 
 }  // namespace
