@@ -89,6 +89,11 @@ Tensor pad_from_inside(Tensor x, int axis, const Expr& before, const Expr& after
   return x.view(std::move(shape), std::move(index));
 }
 
+// size + size % 2 is held as a difference, whose bounds are far looser than those of 2 * ceil(size / 2).
+Expr as_rounding_up(const Expr& amount, const Expr& size) {
+  return amount == mod(size, 2) ? 2 * ceil_div(size, 2) - size : amount;
+}
+
 Tensor pad(Call& call) {
   Tensor x = call.input(0);
   const auto pads = call.moved_list("pads", 11, 1);
@@ -98,7 +103,7 @@ Tensor pad(Call& call) {
   Shape after(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     before[axes[i]] = (*pads)[i];
-    after[axes[i]] = (*pads)[axes.size() + i];
+    after[axes[i]] = as_rounding_up((*pads)[axes.size() + i], x.size(axes[i]));
   }
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") return pad_with_constant(call, x, before, after);

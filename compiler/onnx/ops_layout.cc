@@ -25,9 +25,10 @@ Tensor reshape(Call& call) {
     } else if (zero_is_a_size) {
       require(bounds(size).high >= 0, "its shape may have no size below -1");
     } else if (!(axis < x.rank() && size == x.size(axis))) {
-      // A size that came out as 0 or -1 at run time would mean something else.
+      // A size that came out as 0 or -1 at run time would mean something else, unless the 0 copies a 0.
       require(bounds(size).high > 0, "its shape may have no size below -1");
-      call.builder().require_at_most(1, size, "the least size that a reshape takes literally");
+      const Expr least = axis < x.rank() ? min(x.size(axis), 1) : 1;
+      call.builder().require_at_most(least, size, "the least size that a reshape takes literally");
     }
   }
   if (inferred) {
@@ -101,7 +102,9 @@ Tensor transpose(Call& call) {
 
 Tensor expand(Call& call) {
   const Tensor x = call.input(0);
-  return x.broadcast(call.builder().broadcast_shape(x.shape(), call.sizes(call.input(1), "shape")));
+  const Shape wanted = call.sizes(call.input(1), "shape");
+  const Tensor spread = spread_short_axes(x, wanted);
+  return spread.broadcast(call.builder().broadcast_shape(spread.shape(), wanted));
 }
 
 Tensor tile(Call& call) {

@@ -91,9 +91,29 @@ Expr one_if_at_most(const Expr& a, const Expr& b) {
 
 Expr wrap_negative(const Expr& position, const Expr& size) { return position + size * one_if_at_most(position, -1); }
 
+Tensor spread_short_axes(Tensor x, const Shape& other) {
+  for (int from_end = 1; from_end <= std::min<int64_t>(x.rank(), std::ssize(other)); ++from_end) {
+    const int axis = x.rank() - from_end;
+    const Expr size = x.size(axis);
+    const Expr& longer = other[other.size() - from_end];
+    if (size.is_constant() || size == longer || bounds(longer).high <= 1 || is_at_most(size, 1) != Answer::yes)
+      continue;
+    x.builder().require_at_most(min(longer, 1), size, "the least size of an axis that broadcasts");
+    Shape shape = x.shape();
+    shape[axis] = longer;
+    std::vector<Expr> index = axis_vars(shape);
+    index[axis] = 0;
+    x = x.view(std::move(shape), std::move(index));
+  }
+  return x;
+}
+
 Tensor scalar_op(Op op, std::initializer_list<Tensor> operands) {
   std::vector<NodeId> ids;
-  for (const Tensor& operand : operands) ids.push_back(operand.id());
+  for (Tensor operand : operands) {
+    for (const Tensor& other : operands) operand = spread_short_axes(operand, other.shape());
+    ids.push_back(operand.id());
+  }
   return operands.begin()->sibling(operands.begin()->builder().scalar(op, std::move(ids)));
 }
 

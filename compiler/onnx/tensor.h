@@ -61,6 +61,10 @@ Expr one_if_at_most(const Expr& a, const Expr& b);
 // A position along an axis, with negative ones counted from its end.
 Expr wrap_negative(const Expr& position, const Expr& size);
 
+// An axis that holds one element or none, as x[1:2] may, repeated to the size of a longer axis that it meets in
+// `other`.
+Tensor spread_short_axes(Tensor x, const Shape& other);
+
 Tensor scalar_op(Op op, std::initializer_list<Tensor> operands);
 
 // A tensor, or a number that takes the dtype of the tensor beside it.

@@ -35,6 +35,13 @@ def padded_to_windows(m):
     m.keep(m.Reshape(windows, [-1, 9, 2]))
 
 
+def halved_three_times(m):
+    x = m.input("x", [m.dim("n", 1, 800)])
+    for _ in range(3):
+        x = m.Slice(m.Pad(x, vector(m, 0, m.Mod(size(m, x, 0), 2))), [1], [2**62], [0], [2])
+    m.keep(x, m.NonZero(x))
+
+
 def element_of_a_long_tensor(m):
     positions = real(m, m.Range(3, m.Add(size(m, m.input("x", [m.dim("n", 2, 500)]), 0), 3), 1))
     m.keep(m.Range(whole(m, m.Sub(m.Gather(positions, -1), m.Gather(positions, 1))), -1, -1))
@@ -88,8 +95,20 @@ def clipped_length(m):
     m.keep(m.Range(0, m.ReduceSum(m.Clip(lengths, 0, 6), keepdims=0), 1))
 
 
-EXACT = [padded_to_windows, element_of_a_long_tensor, range_from_data]
+def reshape_of_no_rows(m):
+    x = m.input("x", [m.dim("n", 0, 3), 4])
+    m.keep(m.Reshape(m.Tile(x, [1, 2]), vector(m, m.Mul(size(m, x, 0), 2), 4)))
+
+
+def first_row_if_any(m):
+    x = m.input("x", [m.dim("n", 0, 5), 3])
+    first = m.Slice(x, [0], [1], [0])
+    m.keep(m.Sub(x, first), m.Where(m.Less(first, 0.0), first, x), m.Expand(first, m.Shape(x)))
+
+
+EXACT = [reshape_of_no_rows, first_row_if_any, padded_to_windows, element_of_a_long_tensor, range_from_data]
 MEASURED = [
+    halved_three_times,
     fractional_scales,
     scales_from_sizes,
     shorter_side_to_a_size,
@@ -147,6 +166,11 @@ def test_a_bound_follows_the_dims_together(interpreter, path):
     assert max(spans) <= 45
 
 
+def test_halving_an_axis_that_was_made_even_halves_its_bound(interpreter, path):
+    [count] = measured_dims(interpreter, path, halved_three_times)
+    assert " 0..100 " in count
+
+
 def test_a_size_without_a_bound_is_refused(interpreter, path):
     m = Model(18)
     m.keep(m.Range(0, m.ReduceMax(m.input("lengths", [3], np.int64), keepdims=0), 1))
@@ -159,6 +183,15 @@ def test_top_k_of_more_than_there_are_is_refused(preheat, path):
     m.keep(*m.TopK(m.input("x", [4]), m.input("k", [1], np.int64), outputs=2))
     for k in (5, 2**40, -1):
         assert "TopK" in preheat.try_run(m.save(path), m.feeds() | {"k": np.int64([k])}, status=2).stderr
+
+
+def test_a_row_that_may_be_missing_broadcasts_where_it_is_there(interpreter, path):
+    m = Model(18)
+    m.keep(m.Add(m.Slice(m.input("x", [m.dim("n", 1, 5), 3]), [1], [2], [0]), m.weight(4, 3)))
+    inputs = m.feeds(n=2)
+    assert_matches(interpreter.run(m.save(path), inputs, m.dims), Oracle(path)(inputs))
+    with pytest.raises(RefusedError, match="an axis that broadcasts"):
+        interpreter.run(path, m.feeds(n=1), m.dims)
 
 
 def test_squeeze_without_axes_keeps_every_count_but_one(preheat, path):
