@@ -60,7 +60,9 @@ auto rank_of(const Judged& one) {
 // What makes two fitting variants give different results. Frozen values count unless the query has matched them.
 std::string describe_options(const pb::Request& request, const Query& query) {
   std::string text = fmt::format("--precision {} --streams {}", printable(request.precision()), request.streams());
-  for (const std::string& name : request.kept()) text += " --keep " + quote(name);
+  for (const auto& [flag, value] : describe_extras(request)) {
+    if (value != "none") text += fmt::format(" --{} {}", flag, value);
+  }
   for (const pb::Binding& binding : request.bindings()) {
     const std::string& input = binding.input();
     if (query.options.bindings.contains(input) || std::ranges::count(query.inputs, input, &TensorView::name) != 0)

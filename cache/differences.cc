@@ -26,12 +26,6 @@ DeviceKind device_of(const pb::Request& request) {
   return request.target().starts_with("cuda:") ? DeviceKind::cuda : DeviceKind::cpu;
 }
 
-std::string describe_kept(const auto& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + quote(name);
-  return text.empty() ? "none" : text;
-}
-
 class Comparison {
  public:
   Comparison(const pb::Variant& variant, const Query& query, Omitted omitted)
@@ -75,8 +69,12 @@ class Comparison {
     if (strict_ || options.precision) {
       require_equal("precision", request_.precision(), name_of(options.precision.value_or(Precision::model)));
     }
-    if (strict_ || !options.kept.empty())
-      require_equal("keep", describe_kept(request_.kept()), describe_kept(options.kept));
+    ProgramOptions unbound = options;
+    unbound.bindings.clear();  // which would be hashed
+    const std::map<std::string, std::string> built = describe_extras(request_);
+    for (const auto& [flag, wanted] : describe_extras(make_request("", {}, unbound))) {
+      if (strict_ || wanted != "none") require_equal(flag, built.at(flag), wanted);
+    }
     if (strict_ || options.streams) {
       require_equal("streams", std::to_string(request_.streams()),
                     std::to_string(options.streams.value_or(default_streams(device))));
@@ -162,8 +160,8 @@ std::map<std::string, std::string> fields_of(const pb::Request& request) {
   std::map<std::string, std::string> fields = {{"compiler", abbreviate(request.compiler())},
                                                {"target", printable(request.target())},
                                                {"precision", printable(request.precision())},
-                                               {"streams", std::to_string(request.streams())},
-                                               {"keep", describe_kept(request.kept())}};
+                                               {"streams", std::to_string(request.streams())}};
+  fields.merge(describe_extras(request));
   for (const pb::DimRange& dim : request.dims()) {
     fields["dim " + quote(dim.name())] = describe_range({dim.min(), dim.max()});
   }

@@ -19,7 +19,7 @@ int default_streams(DeviceKind device) { return device == DeviceKind::cuda ? 4 :
 
 pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options) {
   // Naming every member makes a new option a compile error here until it is in the key.
-  const auto& [precision, streams, dims, shapes, bindings, kept] = options;
+  const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops] = options;
   pb::Request request;
   request.set_model(model_digest);
   request.set_compiler(std::string(compiler_digest()));
@@ -43,7 +43,34 @@ pb::Request make_request(const std::string& model_digest, const Target& target, 
     binding.set_tensor(digest_of(tensor));
   }
   for (const std::string& name : kept) request.add_kept(name);
+  for (const auto& [output, input] : states) {
+    pb::StatePattern& state = *request.add_states();
+    state.set_output(output);
+    state.set_input(input);
+  }
+  request.set_max_trips(max_trips.value_or(0));
+  for (const auto& [name, text] : custom_ops) {
+    pb::CustomOp& op = *request.add_custom_ops();
+    op.set_name(name);
+    op.set_spec(text.spec);
+    op.set_c(text.c);
+    op.set_cuda(text.cuda);
+  }
   return request;
+}
+
+ProgramOptions options_of(const pb::Request& request) {
+  ProgramOptions options = {.precision = parse_precision(request.precision()),
+                            .streams = request.streams(),
+                            .kept = {request.kept().begin(), request.kept().end()}};
+  for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
+  for (const pb::InputShape& shape : request.shapes()) {
+    options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};
+  }
+  for (const pb::StatePattern& state : request.states()) options.states[state.output()] = state.input();
+  if (request.max_trips() > 0) options.max_trips = request.max_trips();
+  for (const pb::CustomOp& op : request.custom_ops()) options.custom_ops[op.name()] = {op.spec(), op.c(), op.cuda()};
+  return options;
 }
 
 std::string key_of(const pb::Request& request) { return sha256(request.SerializeAsString()); }
@@ -81,6 +108,20 @@ std::string describe_sizes(const std::vector<int64_t>& shape) {
   std::vector<std::string> axes;
   for (const int64_t size : shape) axes.push_back(std::to_string(size));
   return describe_axes(axes);
+}
+
+std::map<std::string, std::string> describe_extras(const pb::Request& request) {
+  std::map<std::string, std::string> extras = {{"keep", ""}, {"state", ""}, {"max-trips", ""}, {"custom-op", ""}};
+  const auto add = [&](const char* flag, const std::string& text) {
+    extras[flag] += (extras[flag].empty() ? "" : ", ") + text;
+  };
+  for (const std::string& name : request.kept()) add("keep", quote(name));
+  for (const pb::StatePattern& state : request.states()) add("state", quote(state.output() + "=" + state.input()));
+  if (request.max_trips() > 0) add("max-trips", std::to_string(request.max_trips()));
+  for (const pb::CustomOp& op : request.custom_ops())
+    add("custom-op", fmt::format("{} {}", quote(op.name()), sha256(op.SerializeAsString()).substr(0, 32)));
+  for (auto& [flag, text] : extras) text = text.empty() ? "none" : text;
+  return extras;
 }
 
 std::string describe_dims(const pb::Request& request) {

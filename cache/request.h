@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/custom_op.h"
 #include "base/target.h"
 #include "preheat/preheat.h"
 #include "store.pb.h"
@@ -21,6 +22,9 @@ struct ProgramOptions {
   std::map<std::string, std::vector<std::string>> shapes;  // each axis is a size in decimal or a dim's name
   std::map<std::string, TensorView> bindings;              // the caller keeps their data alive
   std::set<std::string> kept;                              // inner tensors to add to the outputs
+  std::map<std::string, std::string> states;               // from a pattern of outputs to one of inputs
+  std::optional<int64_t> max_trips;
+  std::map<std::string, CustomOpText> custom_ops;  // by name
 };
 
 // A --target as it is typed: "", "cpu", "cuda" or an explicit one.
@@ -36,6 +40,8 @@ std::string_view compiler_digest();
 int default_streams(DeviceKind device);
 
 pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options);
+// The options that made it, but for the values of its bindings.
+ProgramOptions options_of(const pb::Request& request);
 std::string key_of(const pb::Request& request);
 
 std::string_view data_of(const TensorView& tensor);
@@ -49,6 +55,8 @@ std::string describe_range(Range range);
 // "[batch, 3, ?]"
 std::string describe_axes(const std::vector<std::string>& axes);
 std::string describe_sizes(const std::vector<int64_t>& shape);
+// What a request's flags of these names would say, or "none": keep, state, max-trips, custom-op.
+std::map<std::string, std::string> describe_extras(const pb::Request& request);
 // "batch=1..8 seq=128"
 std::string describe_dims(const pb::Request& request);
 

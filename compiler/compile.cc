@@ -1,9 +1,12 @@
 #include "compile.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "cpu/generator.h"
 #include "cuda/generator.h"
 #include "ir/text.h"
+#include "kernel/host_kernels.h"
 #include "kernel/lower.h"
 #include "kernel/sharing.h"
 #include "passes/passes.h"
@@ -33,6 +36,20 @@ class Dumper {
   int count_ = 0;
 };
 
+KernelCode generate(Kernel& kernel, const Target& target, Precision precision) {
+  const bool cuda = target.device == DeviceKind::cuda;
+  if (!kernel.custom) return cuda ? generate_cuda(kernel, precision) : generate_cpu(kernel, target.level, precision);
+  const CustomCall::Code& code = cuda ? kernel.custom->cuda : kernel.custom->cpu;
+  if (code.source.empty()) {
+    fail(ErrorKind::invalid, "the custom operator {} has no C source; add \"c\" to its spec, or build for cuda",
+         quote(kernel.custom->name));
+  }
+  return {.source = code.source,
+          .implementation = "custom " + kernel.custom->name,
+          .grid = cuda ? std::vector<Expr>{code.tasks, 1, 1} : std::vector{code.tasks},
+          .block_threads = code.block_threads};
+}
+
 // A stored plan that is wrong is damaged; one that was just made is our mistake.
 void verify_own_plan(const pb::Program& program) {
   try {
@@ -54,31 +71,43 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   dumper.graph("prepare-for-fusion", *prepared);
   const Placements placements = fuse(*prepared);
 
-  ProgramBuilder builder(prepared, options.target);
   std::vector<Kernel> kernels;
   for (NodeId id = 0; id < prepared->size(); ++id) {
     if (placements[id].storage == Storage::computed) kernels.push_back(lower(*prepared, placements, id));
   }
   const std::vector<std::vector<Expr>> arguments = share_kernels(kernels, static_cast<int>(prepared->dims.size()));
+  const std::vector<bool> on_host = cuda ? find_host_kernels(*prepared, kernels) : std::vector<bool>(kernels.size());
+  const Target host = {.level = options.host_level};
 
+  ProgramBuilder builder(prepared, options.target);
   std::string kernels_text;
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    Kernel& kernel = kernels[i];
-    if (dumper.is_on()) kernels_text += to_text(kernel) + "\n";
-    KernelCode code =
-        cuda ? generate_cuda(kernel, options.precision) : generate_cpu(kernel, options.target.level, options.precision);
-    code.grid[0] *= (*prepared)[kernel.parameters[0].node].condition;
-    builder.add_launch(kernel, std::move(code), arguments[i]);
+  size_t next = 0;
+  for (NodeId id = 0; id < prepared->size(); ++id) {
+    if (placements[id].storage == Storage::computed) {
+      Kernel& kernel = kernels[next];
+      if (dumper.is_on()) kernels_text += to_text(kernel) + "\n";
+      KernelCode code = generate(kernel, on_host[next] ? host : options.target, options.precision);
+      code.grid[0] *= (*prepared)[id].condition;
+      builder.add_launch(kernel, std::move(code), arguments[next], on_host[next]);
+      ++next;
+    }
+    if (is_host_step((*prepared)[id].op)) builder.add_step(id);
   }
   dumper.text("kernels", kernels_text);
 
   Compilation compilation = std::move(builder).finish();
-  // The scheduler knows nothing of stages, and would move launches between them.
-  assign_streams(compilation.program, compilation.program.plan().measures().empty() ? options.streams : 1);
+  const pb::Plan& plan = compilation.program.plan();
+  if (std::ranges::count(on_host, true) > 0) {
+    compilation.program.set_host_target(to_string(host));
+    plan_segments(compilation.program);
+  }
+  // The scheduler knows nothing of the host, and would move launches past its steps.
+  assign_streams(compilation.program, plan.steps().empty() && plan.segments().empty() ? options.streams : 1);
   plan_memory(compilation.program, cuda ? 256 : 64);
   verify_own_plan(compilation.program);
   for (int i = 0; dump && i < compilation.program.kernels_size(); ++i) {
-    dump(compilation.program.kernels(i).name() + (cuda ? ".cu" : ".c"), compilation.sources[i]);
+    const pb::Kernel& kernel = compilation.program.kernels(i);
+    dump(kernel.name() + (cuda && !kernel.on_host() ? ".cu" : ".c"), compilation.sources[i]);
   }
   return compilation;
 }

@@ -10,10 +10,14 @@
 
 namespace preheat {
 
+// The first line of the source of a CPU kernel in a CUDA program.
+constexpr std::string_view kHostSourceMark = "// For the host.\n";
+
 struct CompileOptions {
   Target target;
   Precision precision = Precision::model;
   int streams = 1;
+  CpuLevel host_level = CpuLevel::x86_64_v2;  // for the CPU kernels of a CUDA program
 };
 
 // Receives each intermediate form under a file name such as "03-simplify.txt".

@@ -1,5 +1,7 @@
 #include "program_builder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/limits.h"
@@ -42,19 +44,12 @@ ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target&
     stored.set_value_expr(expr_id(check.value));
     stored.set_message(check.message);
   }
-  for (const Port& port : graph_->inputs) {
-    const int index = program.inputs_size();
-    add_port(port, pb::Buffer::INPUT, index, *program.add_inputs());
-  }
-  for (const Port& port : graph_->outputs) {
-    const int index = program.outputs_size();
-    add_port(port, pb::Buffer::OUTPUT, index, *program.add_outputs());
-  }
+  add_signature();
   for (const std::string& origin : graph_->origins) program.add_origins(origin);
   for (const Node& node : graph_->nodes) model_elements_ += node.data ? node.data->size() : 0;
 }
 
-void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments) {
+void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments, bool on_host) {
   pb::Plan& plan = *result_.program.mutable_plan();
   pb::Launch& launch = *plan.add_launches();
   const int64_t steps = std::max<int64_t>(bounds(iterations(kernel.parallel) * work_per_point(kernel)).high, 0);
@@ -62,23 +57,35 @@ void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code, std::span
   for (const Parameter& parameter : kernel.parameters) {
     const uint32_t buffer = buffer_id(parameter);
     launch.add_buffers(buffer);
+    if (on_host && !parameter.constant) {
+      const Expr bytes = product((*graph_)[parameter.node].shape) * static_cast<int64_t>(size_of(parameter.dtype));
+      plan.mutable_buffers(static_cast<int>(buffer))->set_bytes_expr(expr_id(bytes));
+    }
     // A gather or a slice reads only part of its source.
     const uint64_t touched = std::min(steps, kMostTensorBytes) * size_of(parameter.dtype);
     launch.set_bytes(launch.bytes() + std::min<uint64_t>(plan.buffers(static_cast<int>(buffer)).max_bytes(), touched));
   }
-  for (const Expr& dim : dims_of(kernel)) {
-    const int64_t argument = dim.as_atom()->id - std::ssize(graph_->dims);
-    launch.add_scalar_exprs(expr_id(argument < 0 ? dim : arguments[argument]));
+  if (kernel.custom) {
+    for (const Expr& size : kernel.custom->sizes) launch.add_scalar_exprs(expr_id(size));
+  } else {
+    for (const Expr& dim : dims_of(kernel)) {
+      const int64_t argument = dim.as_atom()->id - std::ssize(graph_->dims);
+      launch.add_scalar_exprs(expr_id(argument < 0 ? dim : arguments[argument]));
+    }
   }
   for (const Expr& size : code.grid) launch.add_grid_exprs(expr_id(size));
   for (const int origin : kernel.origins) launch.add_origins(origin);
-  launch.set_kernel(kernel_id(kernel, std::move(code)));
-  if (const Node& written = (*graph_)[kernel.parameters[0].node]; written.op == Op::measure) {
-    pb::Measure& measure = *plan.add_measures();
-    measure.set_launches(plan.launches_size());
-    measure.set_buffer(launch.buffers(0));
-    measure.set_dim(written.axes[0]);
-  }
+  launch.set_kernel(kernel_id(kernel, std::move(code), on_host));
+}
+
+void ProgramBuilder::add_step(NodeId id) {
+  const Node& node = (*graph_)[id];
+  pb::HostStep& step = *result_.program.mutable_plan()->add_steps();
+  step.set_launches(result_.program.plan().launches_size());
+  step.set_dim(node.axes[0]);
+  if (node.op == Op::measure) return step.set_buffer(buffers_.at(id));
+  step.set_kind(node.op == Op::loop ? pb::HostStep::LOOP : pb::HostStep::REPEAT);
+  step.set_condition_expr(expr_id(node.index[0]));
 }
 
 uint32_t ProgramBuilder::expr_id(const Expr& e) {
@@ -114,12 +121,39 @@ uint32_t ProgramBuilder::operation_id(pb::Expr::Op op, int64_t a, int64_t b) {
   return found->second;
 }
 
-void ProgramBuilder::add_port(const Port& port, pb::Buffer::Kind kind, int index, pb::Tensor& tensor) {
-  const Node& node = (*graph_)[port.node];
+void ProgramBuilder::add_signature() {
+  pb::Program& program = result_.program;
+  const std::vector<State>& states = graph_->states;
+  for (const State& state : states) {
+    const Port& port = graph_->inputs[state.input];
+    add_port_buffer(port, pb::Buffer::STATE, program.states_size());
+    pb::State& stored = *program.add_states();
+    stored.set_input(state.input);
+    stored.set_output(state.output);
+    stored.set_is_copied(state.is_copied);
+    for (const Expr& extent : (*graph_)[port.node].shape) stored.add_room_exprs(expr_id(extent));
+  }
+  for (const Port& port : graph_->inputs) {
+    const auto state = std::ranges::find(states, program.inputs_size(), &State::input);
+    if (state == states.end()) add_port_buffer(port, pb::Buffer::INPUT, program.inputs_size());
+    describe_port(port, state == states.end() ? (*graph_)[port.node].shape : state->before, *program.add_inputs());
+  }
+  for (const Port& port : graph_->outputs) {
+    const auto state = std::ranges::find(states, program.outputs_size(), &State::output);
+    if (state == states.end()) add_port_buffer(port, pb::Buffer::OUTPUT, program.outputs_size());
+    describe_port(port, state == states.end() ? (*graph_)[port.node].shape : state->after, *program.add_outputs());
+  }
+}
+
+void ProgramBuilder::describe_port(const Port& port, const Shape& shape, pb::Tensor& tensor) {
   tensor.set_name(port.name);
-  tensor.set_dtype(static_cast<uint32_t>(node.dtype));
-  for (const Expr& extent : node.shape) tensor.add_shape_exprs(expr_id(extent));
-  buffers_[port.node] = add_buffer(kind, node.dtype, node.shape);
+  tensor.set_dtype(static_cast<uint32_t>((*graph_)[port.node].dtype));
+  for (const Expr& extent : shape) tensor.add_shape_exprs(expr_id(extent));
+}
+
+void ProgramBuilder::add_port_buffer(const Port& port, pb::Buffer::Kind kind, int index) {
+  const Node& node = (*graph_)[port.node];
+  buffers_[graph_->home_of(port.node)] = add_buffer(kind, node.dtype, node.shape);
   result_.program.mutable_plan()->mutable_buffers()->rbegin()->set_index(index);
 }
 
@@ -139,7 +173,7 @@ uint32_t ProgramBuilder::add_buffer(pb::Buffer::Kind kind, DType dtype, const Sh
 
 uint32_t ProgramBuilder::buffer_id(const Parameter& parameter) {
   if (parameter.constant) return weight_id(parameter);
-  const auto [found, is_new] = buffers_.try_emplace(parameter.node);
+  const auto [found, is_new] = buffers_.try_emplace(graph_->home_of(parameter.node));
   if (is_new) found->second = add_buffer(pb::Buffer::ARENA, parameter.dtype, (*graph_)[parameter.node].shape);
   return found->second;
 }
@@ -172,7 +206,8 @@ uint32_t ProgramBuilder::weight_id(const Parameter& parameter) {
   return found->second;
 }
 
-uint32_t ProgramBuilder::kernel_id(const Kernel& kernel, KernelCode code) {
+uint32_t ProgramBuilder::kernel_id(const Kernel& kernel, KernelCode code, bool on_host) {
+  if (on_host) code.source.insert(0, kHostSourceMark);
   const std::string name = describe(kernel) + "_" + xxh3(code.source).substr(0, kNameDigits);
   const auto [found, is_new] = kernels_.try_emplace(name, result_.program.kernels_size());
   if (!is_new) return found->second;
@@ -182,11 +217,13 @@ uint32_t ProgramBuilder::kernel_id(const Kernel& kernel, KernelCode code) {
   stored.set_implementation(code.implementation);
   stored.set_scratch_bytes(code.scratch_bytes);
   stored.set_block_threads(code.block_threads);
+  stored.set_on_host(on_host);
   for (const Parameter& parameter : kernel.parameters) {
     pb::Parameter& described = *stored.add_parameters();
     described.set_dtype(static_cast<uint32_t>(parameter.dtype));
     described.set_layout(parameter.layout);
-    described.set_written(stored.parameters_size() == 1);
+    described.set_written(parameter.written);
+    described.set_updated(parameter.updated);
   }
   result_.sources.push_back(
       std::move(code.source.replace(code.source.find(kNamePlaceholder), kNamePlaceholder.size(), name)));

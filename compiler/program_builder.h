@@ -16,7 +16,8 @@ class ProgramBuilder {
   ProgramBuilder(std::shared_ptr<const Graph> graph, const Target& target);
 
   // `arguments` are the values of the kernel's dims past the graph's own.
-  void add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments);
+  void add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments, bool on_host);
+  void add_step(NodeId id);
   Compilation finish() && { return std::move(result_); }
 
  private:
@@ -24,18 +25,20 @@ class ProgramBuilder {
   uint32_t atom_id(const Atom& atom);
   uint32_t operation_id(pb::Expr::Op op, int64_t a, int64_t b = 0);
 
-  void add_port(const Port& port, pb::Buffer::Kind kind, int index, pb::Tensor& tensor);
+  void add_signature();
+  void describe_port(const Port& port, const Shape& shape, pb::Tensor& tensor);
+  void add_port_buffer(const Port& port, pb::Buffer::Kind kind, int index);
   uint32_t add_buffer(pb::Buffer::Kind kind, DType dtype, const Shape& shape);
   uint32_t buffer_id(const Parameter& parameter);
   void limit_folded(const Node& constant) const;
   uint32_t weight_id(const Parameter& parameter);
-  uint32_t kernel_id(const Kernel& kernel, KernelCode code);
+  uint32_t kernel_id(const Kernel& kernel, KernelCode code, bool on_host);
 
   std::shared_ptr<const Graph> graph_;
   int64_t model_elements_ = 0;  // of its weights and tables
   Compilation result_;
   std::map<std::tuple<int, int64_t, int64_t>, uint32_t> operations_;
-  std::map<NodeId, uint32_t> buffers_;
+  std::map<NodeId, uint32_t> buffers_;  // by the node that is their home
   std::map<std::tuple<NodeId, DType, std::vector<Expr>>, uint32_t> weights_;
   std::map<std::string, uint32_t> kernels_;  // by name, which ends in a digest of the source
 };

@@ -102,7 +102,7 @@ std::vector<Interval> bound_exprs(const pb::Program& program) {
 }
 
 std::vector<int> stages_of_exprs(const pb::Program& program) {
-  const int given_dims = program.dims_size() - program.plan().measures_size();
+  const int given_dims = program.dims_size() - program.plan().steps_size();
   std::vector<int> stages;
   stages.reserve(program.exprs_size());
   for (const pb::Expr& e : program.exprs()) {

@@ -17,7 +17,7 @@ void evaluate_exprs(const pb::Program& program, std::span<const int64_t> dims, s
 // For each expression, an interval that holds its value for all dims in their ranges. It may be wider than need be.
 std::vector<Interval> bound_exprs(const pb::Program& program);
 
-// For each expression, how many of the plan's measures must be taken before its value is known.
+// For each expression, how many of the plan's steps must be taken before its value is known.
 std::vector<int> stages_of_exprs(const pb::Program& program);
 
 // "384", "seq", "batch*(seq - 1)". The dims' names are as the model has them: pass the text through printable().

@@ -11,25 +11,19 @@
 #include "serialize/exprs.h"
 #include "serialize/format.h"
 #include "serialize/module.h"
+#include "serialize/validation.h"
 
 namespace preheat {
 namespace {
 
-using Indices = google::protobuf::RepeatedField<uint32_t>;
+using validation::are_indices;
+using validation::is_index;
+using validation::require;
+
 using Tensors = google::protobuf::RepeatedPtrField<pb::Tensor>;
 
 constexpr uint32_t kMostBlockThreads = 1024;
 constexpr uint64_t kModuleAlignment = 16;
-
-void require(bool holds, std::string_view otherwise) {
-  if (!holds) fail(ErrorKind::corrupt, "the program is damaged: {}; build the model again", otherwise);
-}
-
-bool is_index(int64_t index, int64_t count) { return index >= 0 && index < count; }
-
-bool are_indices(const Indices& indices, int64_t count) {
-  return std::ranges::all_of(indices, [&](uint32_t index) { return index < count; });
-}
 
 bool lies_within(uint64_t offset, uint64_t bytes, uint64_t total) { return bytes <= total && offset <= total - bytes; }
 
@@ -80,8 +74,24 @@ void validate_signature(const pb::Program& program) {
       if (e.op() == pb::Expr::DIM) is_an_axis[e.a()] = true;
     }
   }
-  for (int i = 0; i < program.dims_size() - program.plan().measures_size(); ++i) {
+  for (int i = 0; i < program.dims_size() - program.plan().steps_size(); ++i) {
     require(is_an_axis[i] || program.dims(i).min() == program.dims(i).max(), "a dim is the size of no input's axis");
+  }
+}
+
+void validate_states(const pb::Program& program) {
+  std::set<uint32_t> inputs;
+  std::set<uint32_t> outputs;
+  for (const pb::State& state : program.states()) {
+    require(state.input() < program.inputs_size() && state.output() < program.outputs_size() &&
+                inputs.insert(state.input()).second && outputs.insert(state.output()).second,
+            "a state does not have an input and an output of its own");
+    const pb::Tensor& input = program.inputs(static_cast<int>(state.input()));
+    const pb::Tensor& output = program.outputs(static_cast<int>(state.output()));
+    require(input.dtype() == output.dtype() && input.shape_exprs_size() == output.shape_exprs_size() &&
+                input.shape_exprs_size() == state.room_exprs_size() &&
+                are_indices(state.room_exprs(), program.exprs_size()),
+            "a state's shapes do not match");
   }
 }
 
@@ -91,7 +101,7 @@ void validate_kernel(const pb::Kernel& kernel, DeviceKind device, uint64_t code_
     require(dtype_from_number(parameter.dtype()).has_value(), "a kernel's parameter has an unknown dtype");
   }
   require(kernel.scratch_bytes() <= kMostBytes, "a kernel's scratch memory is too large");
-  if (device != DeviceKind::cuda) return;
+  if (device != DeviceKind::cuda || kernel.on_host()) return;
   require(kernel.block_threads() >= 1 && kernel.block_threads() <= kMostBlockThreads, "a kernel's block is impossible");
   require(kernel.module_offset() % kModuleAlignment == 0, "a kernel's module is not aligned");
   require(lies_within(kernel.module_offset(), kernel.module_bytes(), code_bytes), "a module lies outside the code");
@@ -103,13 +113,15 @@ void validate_buffers(const pb::Program& program, DeviceKind device, const std::
   const pb::Plan& plan = program.plan();
   require(plan.arena_bytes() <= kMostBytes, "the arena is too large");
   std::vector<int> output_buffers(program.outputs_size());
+  for (const pb::State& state : program.states()) ++output_buffers[state.output()];
   // With their padding, as an executor lays them out after the arena.
   uint64_t working_bytes = plan.arena_bytes() + buffer_alignment(device);
   for (const pb::Buffer& buffer : plan.buffers()) {
     require(pb::Buffer::Kind_IsValid(buffer.kind()), "a buffer is of an unknown kind");
     require(buffer.max_bytes() <= kMostBytes, "a buffer is too large");
     require(buffer.offset() % buffer_alignment(device) == 0, "a buffer is not aligned");
-    if (buffer.kind() == pb::Buffer::INPUT || buffer.kind() == pb::Buffer::OUTPUT) {
+    require(!buffer.has_bytes_expr() || buffer.bytes_expr() < program.exprs_size(), "a buffer's size is not there");
+    if (buffer.kind() != pb::Buffer::ARENA && buffer.kind() != pb::Buffer::WEIGHT) {
       working_bytes += buffer.max_bytes() + buffer_alignment(device);
       require(working_bytes <= kMostBytes, "its inputs, outputs and arena together are too large");
     }
@@ -121,6 +133,8 @@ void validate_buffers(const pb::Program& program, DeviceKind device, const std::
               "a weight lies outside its pack");
     } else if (buffer.kind() == pb::Buffer::INPUT) {
       require(is_index(buffer.index(), program.inputs_size()), "a buffer names an input that is not there");
+    } else if (buffer.kind() == pb::Buffer::STATE) {
+      require(is_index(buffer.index(), program.states_size()), "a buffer names a state that is not there");
     } else {
       require(is_index(buffer.index(), program.outputs_size()), "a buffer names an output that is not there");
       ++output_buffers[buffer.index()];
@@ -136,10 +150,11 @@ void validate_arguments(const pb::Program& program, const pb::Launch& launch, De
   require(are_indices(launch.buffers(), program.plan().buffers_size()), "a launch names a buffer that is not there");
   for (int i = 0; i < launch.buffers_size(); ++i) {
     const pb::Buffer::Kind kind = program.plan().buffers(static_cast<int>(launch.buffers(i))).kind();
-    require(!kernel.parameters(i).written() || kind == pb::Buffer::ARENA || kind == pb::Buffer::OUTPUT,
+    require(!kernel.parameters(i).written() || (kind != pb::Buffer::INPUT && kind != pb::Buffer::WEIGHT),
             "a launch writes to an input or a weight");
   }
-  require(launch.grid_exprs_size() == (device == DeviceKind::cuda ? 3 : 1), "a launch's grid has the wrong rank");
+  require(launch.grid_exprs_size() == (device == DeviceKind::cuda && !kernel.on_host() ? 3 : 1),
+          "a launch's grid has the wrong rank");
   require(are_indices(launch.grid_exprs(), program.exprs_size()) &&
               are_indices(launch.scalar_exprs(), program.exprs_size()),
           "a launch names an expression that is not there");
@@ -168,44 +183,15 @@ void validate_launches(const pb::Program& program, DeviceKind device) {
   }
 }
 
-void validate_measures(const pb::Program& program) {
-  const pb::Plan& plan = program.plan();
-  if (plan.measures().empty()) return;
-  require(plan.streams() == 1 && plan.events() == 0, "a plan that measures dims has several streams");
-  const std::vector<int> stages = stages_of_exprs(program);
-  const auto are_known = [&](const Indices& exprs, int stage) {
-    return std::ranges::all_of(exprs, [&](uint32_t expr) { return stages[expr] <= stage; });
-  };
-  for (const pb::Tensor& input : program.inputs())
-    require(are_known(input.shape_exprs(), 0), "an input's size is measured");
-  uint32_t next = 0;
-  for (int stage = 0; stage < plan.measures_size(); ++stage) {
-    const pb::Measure& measure = plan.measures(stage);
-    require(measure.dim() + int64_t{plan.measures_size()} == program.dims_size() + stage,
-            "a measure has the wrong dim");
-    require(measure.launches() > next && measure.launches() <= plan.launches_size(), "a measure is out of order");
-    const pb::Launch& writer = plan.launches(static_cast<int>(measure.launches() - 1));
-    require(std::ranges::count(writer.buffers(), measure.buffer()) > 0,
-            "a measure's buffer is not the last one written");
-    const pb::Buffer& buffer = plan.buffers(static_cast<int>(measure.buffer()));
-    require(buffer.kind() == pb::Buffer::ARENA && buffer.max_bytes() == sizeof(int64_t),
-            "a measure's buffer is no i64");
-    for (; next < measure.launches(); ++next) {
-      const pb::Launch& launch = plan.launches(static_cast<int>(next));
-      require(are_known(launch.grid_exprs(), stage) && are_known(launch.scalar_exprs(), stage),
-              "a launch uses a dim before it is measured");
-    }
-  }
-}
-
 void validate(const pb::Program& program, uint64_t code_bytes, const std::vector<uint64_t>& pack_bytes) {
   const DeviceKind device = device_of(program);
   validate_exprs(program);
   validate_signature(program);
+  validate_states(program);
   for (const pb::Kernel& kernel : program.kernels()) validate_kernel(kernel, device, code_bytes);
   validate_buffers(program, device, pack_bytes);
   validate_launches(program, device);
-  validate_measures(program);
+  validation::validate_host_work(program, code_bytes);
 }
 
 uint64_t validated_size(const pb::Blob& blob) {
@@ -257,7 +243,9 @@ void validate_image(const ProgramImage& image) {
   for (const Bytes& pack : image.weight_packs) pack_bytes.push_back(pack.view.size());
   validate(image.program, image.code.view.size(), pack_bytes);
   if (device_of(image.program) != DeviceKind::cuda) return;
-  for (const pb::Kernel& kernel : image.program.kernels()) validate_module(kernel, image.code.view);
+  for (const pb::Kernel& kernel : image.program.kernels()) {
+    if (!kernel.on_host()) validate_module(kernel, image.code.view);
+  }
 }
 
 }  // namespace preheat

@@ -48,6 +48,15 @@ void Builder::add_check(const Expr& required, const std::string& message) {
   if (!checked_.contains(value)) graph_.checks.push_back({value, message});
 }
 
+void Builder::rewind(const Mark& mark) {
+  for (; checks_seen_ > mark.checks; --checks_seen_) checked_.erase(graph_.checks[checks_seen_ - 1].value);
+  graph_.nodes.resize(mark.nodes);
+  graph_.dims.resize(mark.dims);
+  graph_.checks.resize(mark.checks);
+  origins_ = mark.origins;
+  condition_ = mark.condition;
+}
+
 NodeId Builder::add(Node node) {
   limit_rank(node.shape.size());
   for (const Expr& extent : node.shape) {
@@ -291,15 +300,47 @@ NodeId Builder::reduce(Op combine, NodeId x, std::vector<int> axes, bool keep_ax
   return keep_axes ? reshape(id, std::move(kept)) : id;
 }
 
+Expr Builder::add_step(Node node, std::string_view noun, int64_t most) {
+  const int id = static_cast<int>(graph_.dims.size());
+  const std::string owner = origins_.empty() ? "" : " of " + graph_.origins[origins_[0]];
+  graph_.dims.push_back({std::string(noun) + owner, {0, most}, true});
+  node.dtype = DType::i64;
+  node.axes = {id};
+  add(std::move(node));
+  return Expr::dim(id, {0, most});
+}
+
 Expr Builder::measure(NodeId count, int64_t most) {
   if (most <= 0) return 0;
-  const int id = static_cast<int>(graph_.dims.size());
-  graph_.dims.push_back({origins_.empty() ? "count" : "count of " + graph_.origins[origins_[0]], {0, most}, true});
   // The host reads it in every call, so outside its branch it is 0.
   const Expr branch = std::exchange(condition_, 1);
-  add({.op = Op::measure, .dtype = DType::i64, .operands = {view(count, {}, {}, {branch - 1})}, .axes = {id}});
+  Expr dim = add_step({.op = Op::measure, .operands = {view(count, {}, {}, {branch - 1})}}, "count", most);
   condition_ = branch;
-  return Expr::dim(id, {0, most});
+  return dim;
+}
+
+Expr Builder::loop(const Expr& enters, int64_t most) {
+  return add_step({.op = Op::loop, .index = {enters}}, "trip", most - 1);
+}
+
+Expr Builder::repeat(const Expr& again, int64_t most) {
+  return add_step({.op = Op::repeat, .index = {again}}, "trips", most);
+}
+
+NodeId Builder::copy(NodeId x) { return add({.op = Op::copy, .dtype = dtype(x), .shape = shape(x), .operands = {x}}); }
+
+NodeId Builder::variable(DType dtype, Shape shape) {
+  return add({.op = Op::variable, .dtype = dtype, .shape = std::move(shape)});
+}
+
+NodeId Builder::update(NodeId whole, NodeId part, std::vector<Expr> start) {
+  start.resize(rank(whole));
+  return add({.op = Op::update,
+              .dtype = common_dtype(graph_, Op::update, std::vector{whole, part}),
+              .shape = shape(whole),
+              .operands = {whole, part},
+              .index = std::move(start),
+              .in_place = true});
 }
 
 NodeId Builder::bitcast(NodeId x, DType to) {

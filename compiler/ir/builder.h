@@ -27,6 +27,17 @@ class Builder {
   void set_origins(std::vector<int> origins) { origins_ = std::move(origins); }
   NodeId add(Node node);
 
+  // For a lowering that is tried and may be taken back.
+  struct Mark {
+    size_t nodes = 0;
+    size_t dims = 0;
+    size_t checks = 0;
+    std::vector<int> origins;
+    Expr condition;
+  };
+  Mark mark() const { return {graph_.nodes.size(), graph_.dims.size(), graph_.checks.size(), origins_, condition_}; }
+  void rewind(const Mark& mark);
+
   // Of the nodes and requirements added from now on; see Node::condition.
   const Expr& condition() const { return condition_; }
   void set_condition(Expr condition) { condition_ = std::move(condition); }
@@ -39,6 +50,10 @@ class Builder {
   Expr dim(std::string name, Interval range);
   // A dim that takes the value of `count`, an i64 of rank 0, while the model runs. That value lies in 0..`most`.
   Expr measure(NodeId count, int64_t most);
+  // Opens a loop of at most `most` trips, and gives the number of the trip. Its nodes need `enters` as their condition.
+  Expr loop(const Expr& enters, int64_t most);
+  // Closes it, and gives the number of trips made.
+  Expr repeat(const Expr& again, int64_t most);
   NodeId input(std::string name, DType dtype, Shape shape);
   void output(std::string name, NodeId node);
 
@@ -49,6 +64,13 @@ class Builder {
   NodeId like(NodeId node, double value);
   // i64 elements; `value` is over axis_vars(shape) and the dims.
   NodeId iota(Shape shape, Expr value);
+
+  NodeId copy(NodeId x);
+  NodeId variable(DType dtype, Shape shape);
+  // Without `start`, the part goes at position 0 of each axis.
+  NodeId update(NodeId whole, NodeId part, std::vector<Expr> start = {});
+  // The leading `shape` of x.
+  NodeId corner(NodeId x, const Shape& shape) { return view(x, shape, axis_vars(shape)); }
 
   // Scalar primitives other than the casts. Operands broadcast as in NumPy.
   NodeId scalar(Op op, std::vector<NodeId> operands);
@@ -84,6 +106,7 @@ class Builder {
 
  private:
   void add_check(const Expr& required, const std::string& message);
+  Expr add_step(Node node, std::string_view noun, int64_t most);
 
   Graph& graph_;
   std::vector<int> origins_;

@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/limits.h"
 
@@ -10,10 +12,39 @@ NodeId Graph::add(Node node) {
   return size() - 1;
 }
 
+NodeId Graph::home_of(NodeId id) const {
+  while (nodes[id].in_place) id = nodes[id].operands[0];
+  return id;
+}
+
+bool Graph::is_state(NodeId id) const {
+  return std::ranges::any_of(states, [&](const State& state) { return inputs[state.input].node == id; });
+}
+
 ExprStyle Graph::style() const {
   return {.symbol = [this](const Atom& symbol) {
     return symbol.kind == Atom::Kind::dim ? printable(dims.at(symbol.id).name) : fmt::format("i{}", symbol.id);
   }};
+}
+
+Graph remove_dead_code(const Graph& graph) {
+  std::vector<bool> live(graph.size());
+  for (const Port& output : graph.outputs) live[output.node] = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    live[id] = live[id] || graph[id].op == Op::input || has_effect(graph[id].op);
+    if (!live[id]) continue;
+    for (const NodeId operand : graph[id].operands) live[operand] = true;
+  }
+  Graph result = graph.without_nodes();
+  std::vector<NodeId> new_ids(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    new_ids[id] = result.add(graph[id]);
+    for (NodeId& operand : result.nodes.back().operands) operand = new_ids[operand];
+  }
+  for (Port& port : result.inputs) port.node = new_ids[port.node];
+  for (Port& port : result.outputs) port.node = new_ids[port.node];
+  return result;
 }
 
 void limit_rank(size_t rank, std::string_view subject) {

@@ -21,6 +21,20 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
+// One use of a custom operator. Its kernels take a pointer for each of the node's operands, and then its sizes.
+struct CustomCall {
+  struct Code {
+    std::string source;  // a whole translation unit; empty where the operator has no form for the device
+    Expr tasks;          // on CUDA, blocks
+    int block_threads = 0;
+  };
+  std::string name;
+  int written = 0;
+  std::vector<Expr> sizes;
+  Code cpu;
+  Code cuda;
+};
+
 // One value. In `index` and `guards`, variable i is the position along the node's own axis i.
 struct Node {
   Op op = Op::input;
@@ -37,12 +51,15 @@ struct Node {
 
   // view, gather: where each axis of the source is read. iota: one expression, the element's value.
   // sort: one expression, how many positions of each line are wanted; the rest are 0.
+  // update: where the part starts along each axis.
+  // loop, repeat: one expression, 1 where a first trip or another one is to be made, and otherwise 0.
   std::vector<Expr> index;
   // view: the source is read where every guard is >= 0; elsewhere the element is `value`.
   std::vector<Expr> guards;
   Scalar value;  // also a splat's
   // reduce: the axes that it removes, rising. concat and the line primitives: the one axis.
-  // measure: its dim's number. Only later nodes use that dim.
+  // Host steps: the number of the dim that they set, which only later nodes use. A loop's counts its trips from 0, and
+  //             serves up to its repeat, as do the dims set in between. A repeat's is how many trips were made.
   // gather: the source axes whose position comes from an operand, not from `index`. A negative position counts from
   //         the end, and one that is still outside the axis is clamped to it.
   std::vector<int> axes;
@@ -51,6 +68,11 @@ struct Node {
   std::vector<Window> windows;        // conv
   int64_t groups = 1;                 // conv
   std::shared_ptr<const Array> data;  // weight, table
+  std::shared_ptr<const CustomCall> custom;
+
+  // update, alias and some scatters: it lies in its first operand's buffer. Whoever reads that operand later, as the
+  // next trip of a loop does, sees the change.
+  bool in_place = false;
 
   // 1, or for a node in a branch an expression of the dims that is 0 where the branch is not taken. The node is then
   // not computed and its requirements need not hold, so what lies outside reads it through a view with a guard.
@@ -64,7 +86,7 @@ struct Node {
 struct Dim {
   std::string name;
   Interval range;
-  bool is_measured = false;  // by a node; otherwise it is the whole size of some input axis
+  bool is_set_by_step = false;  // otherwise it is the whole size of some input axis
 };
 
 // A requirement on the dims that could not be proved: calls are refused unless value >= 0.
@@ -78,21 +100,40 @@ struct Port {
   NodeId node = 0;
 };
 
+// An output that stays on the device, to be an input of the next run.
+struct State {
+  int input = 0;
+  int output = 0;
+  // Set by keep_states(), after which both ports lie in one buffer, which has room for either shape.
+  Shape before;
+  Shape after;
+  bool is_copied = false;  // at the end of a run; otherwise only what changes is written
+};
+
 // Nodes are in topological order, and a node's id is its position. Nothing broadcasts implicitly.
 struct Graph {
-  std::vector<Dim> dims;  // the measured ones last, in the order of their nodes
+  std::vector<Dim> dims;  // those that host steps set come last, in the order of their nodes
   std::vector<Check> checks;
   std::vector<Node> nodes;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::vector<State> states;
   std::vector<std::string> origins;  // names of ONNX nodes
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   NodeId add(Node node);
+  // The start of a rewrite. Its ports still name this graph's nodes.
+  Graph without_nodes() const { return {dims, checks, {}, inputs, outputs, states, origins}; }
+  // The node in whose buffer this one lies.
+  NodeId home_of(NodeId id) const;
+  bool is_state(NodeId id) const;
   // Dims print under their names. It lasts as long as the graph.
   ExprStyle style() const;
 };
+
+// Keeps the inputs, the outputs, the nodes that have an effect, and what those need.
+Graph remove_dead_code(const Graph& graph);
 
 // Refuses a rank above kMostAxes.
 void limit_rank(size_t rank, std::string_view subject = "a tensor");

@@ -1,288 +1,143 @@
+// Walks a graph: its host steps, its checks and its updates in place.
 #include "ir/interpreter.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <map>
 
 #include "base/error.h"
-#include "ir/lines.h"
 
 namespace preheat {
 namespace {
 
 using Sizes = std::vector<int64_t>;
 
-Shape shape_of(const Array& array) { return {array.shape.begin(), array.shape.end()}; }
-
-// Steps `index` to the next position in row-major order; false after the last.
-bool advance(Sizes& index, const Sizes& sizes) {
-  for (size_t axis = index.size(); axis-- > 0;) {
-    if (++index[axis] < sizes[axis]) return true;
-    index[axis] = 0;
+// A variable's bytes are the interpreter's own, and every value that lies in it shares them.
+void write_part(const Array& whole, const Array& part, const Sizes& start) {
+  if (part.size() == 0) return;
+  const size_t width = size_of(part.dtype);
+  const int64_t run = part.shape.empty() ? 1 : part.shape.back();
+  for (int64_t first = 0; first < part.size(); first += run) {
+    int64_t to = 0;
+    int64_t rest = first;
+    int64_t stride = 1;
+    for (size_t axis = start.size(); axis-- > 0; stride *= whole.shape[axis]) {
+      if (start[axis] < 0 || start[axis] + part.shape[axis] > whole.shape[axis]) fail_internal("an update overhangs");
+      to += (start[axis] + rest % part.shape[axis]) * stride;
+      rest /= part.shape[axis];
+    }
+    part.bytes.view.copy(const_cast<char*>(whole.bytes.view.data()) + to * width, run * width, first * width);
   }
-  return false;
 }
 
-// Calls visit(position, values of `exprs`) for each element of a tensor, in order. Along the innermost axis, linear
-// expressions are stepped rather than evaluated: weights of many millions of elements come through here.
-template <typename Visit>
-void walk(const Sizes& sizes, std::span<const Expr> exprs, std::span<const int64_t> dims, Visit visit) {
-  if (std::ranges::count(sizes, 0) > 0) return;
-  int inner = static_cast<int>(sizes.size()) - 1;
-  while (inner > 0 && sizes[inner] == 1) --inner;
-  std::vector<Expr> strides;
-  for (const Expr& e : exprs) {
-    if (const auto stride = stride_in(e, inner)) strides.push_back(*stride);
-  }
-  const bool stepped = inner >= 0 && strides.size() == exprs.size();
-  const int64_t run = stepped ? sizes[inner] : 1;
-  Sizes outer = sizes;
-  if (stepped) outer[inner] = 1;
-
-  Sizes index(sizes.size());
-  Sizes values(exprs.size());
-  Sizes steps(exprs.size());
-  int64_t position = 0;
-  do {
-    for (size_t i = 0; i < exprs.size(); ++i) {
-      values[i] = evaluate(exprs[i], dims, index);
-      if (stepped) steps[i] = evaluate(strides[i], dims, index);
-    }
-    for (int64_t step = 0; step < run; ++step) {
-      visit(position++, values);
-      for (size_t i = 0; i < values.size(); ++i) values[i] += steps[i];
-    }
-  } while (advance(index, outer));
-}
-
-// Computes one node's bytes.
-class Evaluation {
+class Walk {
  public:
-  Evaluation(const Node& node, std::span<const Array> operands, std::span<const int64_t> dims)
-      : node_(node), operands_(operands), dims_(dims), width_(size_of(node.dtype)) {
-    result_.dtype = node.dtype;
-    for (const Expr& extent : node.shape) result_.shape.push_back(evaluate(extent, dims));
-    count_ = result_.size();
-    bytes_.resize(count_ * width_);
+  Walk(const Graph& graph, std::map<NodeId, Array> inputs, Sizes dims)
+      : graph_(graph), values_(std::move(inputs)), dims_(std::move(dims)) {}
+
+  // Refuses the call unless each check holds whose last dim is in first..last.
+  void run_checks(int first, int last) const {
+    for (const Check& check : graph_.checks) {
+      int own = -1;
+      for_each_symbol(check.value, [&](const Atom& dim) { own = std::max(own, dim.id); });
+      if (own >= first && own <= last && evaluate(check.value, dims_) < 0)
+        fail(ErrorKind::invalid, "{}", check.message);
+    }
   }
 
-  Array run() && {
-    if (count_ > 0) {
-      switch (node_.op) {
-        case Op::splat: splat(); break;
-        case Op::iota: iota(); break;
-        case Op::view: view(); break;
-        case Op::concat: concat(); break;
-        case Op::gather: gather(); break;
-        case Op::reduce: reduce(); break;
-        case Op::matmul: matmul(); break;
-        case Op::conv: conv(); break;
-        default: scalar(); break;
+  // Evaluates what `wanted` needs and no more. Outside loops, a value is dropped after its last use.
+  std::vector<Array> run(const std::vector<NodeId>& wanted) && {
+    for (std::vector<NodeId> pending = wanted; !pending.empty();) {
+      const NodeId id = pending.back();
+      pending.pop_back();
+      if (uses_[id]++ == 0) pending.insert(pending.end(), graph_[id].operands.begin(), graph_[id].operands.end());
+    }
+    for (auto next = uses_.begin(); next != uses_.end(); ++next) {
+      const NodeId id = next->first;
+      if (graph_[id].op == Op::repeat && goes_back(graph_[id])) {
+        next = uses_.find(loops_.back());
+      } else if (graph_[id].op != Op::input) {
+        values_[id] = visit(id);
       }
     }
-    result_.bytes = Bytes::own(std::move(bytes_));
-    return std::move(result_);
+    std::vector<Array> results;
+    results.reserve(wanted.size());
+    for (const NodeId id : wanted) results.push_back(values_.at(id));
+    return results;
   }
 
  private:
-  void set(int64_t position, Scalar value) { store_scalar(node_.dtype, value, &bytes_[position * width_]); }
-
-  void copy(int64_t position, const Array& source, int64_t from) {
-    if (from < 0 || (from + 1) * width_ > source.bytes.view.size()) fail_internal("a view reads outside its source");
-    const char* element = source.bytes.view.data() + from * width_;
-    if (width_ == 4) {  // a constant size makes this one move
-      std::memcpy(&bytes_[position * 4], element, 4);
-    } else {
-      std::memcpy(&bytes_[position * width_], element, width_);
+  void set_dim(const Node& step, int64_t value) {
+    const Dim& dim = graph_.dims[step.axes[0]];
+    if (value > dim.range.high) {
+      fail(ErrorKind::invalid, "the {} passes {}; raise --max-trips", printable(dim.name), dim.range.high);
     }
+    dims_[step.axes[0]] = value;
+    run_checks(step.axes[0], step.axes[0]);
   }
 
-  // Float sums are kept in f64, so that the oracle is more exact than what it judges.
-  DType sum_dtype() const { return is_float(node_.dtype) ? DType::f64 : node_.dtype; }
-
-  Scalar multiply_add(Scalar sum, Scalar x, Scalar y) const {
-    if (is_float(node_.dtype)) return Scalar::from_real(sum.real() + x.real() * y.real());
-    const Scalar term = apply(Op::mul, node_.dtype, node_.dtype, std::array{x, y});
-    return apply(Op::add, node_.dtype, node_.dtype, std::array{sum, term});
+  // A loop that is not entered is walked once, with every condition 0.
+  bool goes_back(const Node& repeat) {
+    const Node& loop = graph_[loops_.back()];
+    const int64_t trips = evaluate(loop.index[0], dims_) * (dims_[loop.axes[0]] + 1);
+    const bool again = trips > 0 && evaluate(repeat.index[0], dims_) > 0;
+    set_dim(again ? loop : repeat, trips);
+    if (!again) loops_.pop_back();
+    return again;
   }
 
-  void splat() {
-    for (int64_t position = 0; position < count_; ++position) set(position, node_.value);
+  Sizes sizes_of(std::span<const Expr> exprs) const {
+    Sizes sizes;
+    for (const Expr& e : exprs) sizes.push_back(std::max<int64_t>(evaluate(e, dims_), 0));
+    return sizes;
   }
 
-  void iota() {
-    walk(result_.shape, node_.index, dims_,
-         [&](int64_t position, const Sizes& values) { set(position, Scalar::from_integer(values[0])); });
+  // A loop's stack is declared within it, and lasts from trip to trip.
+  Array variable(NodeId id) const {
+    Array value = {graph_[id].dtype, sizes_of(graph_[id].shape)};
+    const auto earlier = values_.find(id);
+    if (earlier != values_.end() && earlier->second.shape == value.shape) return earlier->second;
+    const auto bytes = std::make_shared<std::string>(value.size() * size_of(value.dtype), '\0');
+    value.bytes = {*bytes, bytes};
+    return value;
   }
 
-  void view() {
-    std::vector<Expr> exprs = node_.guards;
-    exprs.push_back(flatten_index(node_.index, shape_of(operands_[0])));
-    walk(result_.shape, exprs, dims_, [&](int64_t position, const Sizes& values) {
-      if (std::all_of(values.begin(), values.end() - 1, [](int64_t guard) { return guard >= 0; })) {
-        copy(position, operands_[0], values.back());
-      } else {
-        set(position, node_.value);
-      }
-    });
-  }
-
-  void concat() {
-    int64_t rows = 1;
-    for (int axis = 0; axis < node_.axes[0]; ++axis) rows *= result_.shape[axis];
-    char* next = bytes_.data();
-    for (int64_t row = 0; row < rows; ++row) {
-      for (const Array& part : operands_) {
-        const size_t length = part.bytes.view.size() / rows;
-        next += part.bytes.view.copy(next, length, row * length);
-      }
-    }
-  }
-
-  void gather() {
-    const Array& data = operands_[0];
-    walk(result_.shape, node_.index, dims_, [&](int64_t position, Sizes index) {
-      for (size_t i = 0; i < node_.axes.size(); ++i) {
-        const int64_t extent = data.shape[node_.axes[i]];
-        const int64_t given = operands_[1 + i].at(position).integer();
-        index[node_.axes[i]] = std::clamp<int64_t>(given < 0 ? given + extent : given, 0, extent - 1);
-      }
-      int64_t from = 0;
-      for (size_t axis = 0; axis < index.size(); ++axis) from = from * data.shape[axis] + index[axis];
-      copy(position, data, from);
-    });
-  }
-
-  void reduce() {
-    const Array& source = operands_[0];
-    std::vector<Expr> kept = axis_vars(shape_of(source));
-    for (size_t i = node_.axes.size(); i-- > 0;) kept.erase(kept.begin() + node_.axes[i]);
-    const Expr target = flatten_index(kept, shape_of(result_));
-    std::vector<Scalar> totals(count_, identity_of(node_.combine, sum_dtype()));
-    walk(source.shape, {&target, 1}, dims_, [&](int64_t position, const Sizes& values) {
-      Scalar& total = totals[values[0]];
-      total = apply(node_.combine, sum_dtype(), sum_dtype(), std::array{total, source.at(position)});
-    });
-    for (int64_t position = 0; position < count_; ++position) set(position, totals[position]);
-  }
-
-  void matmul() {
-    const int64_t depth = operands_[0].shape.back();
-    const int64_t columns = result_.shape.back();
-    const int64_t rows = result_.shape[result_.shape.size() - 2];
-    for (int64_t position = 0; position < count_; ++position) {
-      const int64_t row = position / columns;  // counted across batches
-      Scalar sum;
-      for (int64_t k = 0; k < depth; ++k) {
-        sum = multiply_add(sum, operands_[0].at(row * depth + k),
-                           operands_[1].at((row / rows * depth + k) * columns + position % columns));
-      }
-      set(position, sum);
-    }
-  }
-
-  void conv() {
-    const Array& image = operands_[0];
-    const Array& filters = operands_[1];
-    const Sizes filter_shape(filters.shape.begin() + 1, filters.shape.end());
-    const int64_t filter_size = filters.size() / filters.shape[0];
-    Sizes pads;
-    for (const Window& window : node_.windows) pads.push_back(evaluate(window.pad, dims_));
-
-    Sizes at(result_.shape.size());
-    for (int64_t position = 0; position < count_; ++position, advance(at, result_.shape)) {
-      const int64_t group = at[1] / (filters.shape[0] / node_.groups);
-      Scalar sum;
-      Sizes tap(filter_shape.size());
-      for (int64_t k = 0; k < filter_size; ++k, advance(tap, filter_shape)) {
-        int64_t from = at[0] * image.shape[1] + group * filter_shape[0] + tap[0];
-        bool inside = true;
-        for (size_t axis = 0; axis < pads.size(); ++axis) {
-          const Window& window = node_.windows[axis];
-          const int64_t place = at[2 + axis] * window.stride + tap[1 + axis] * window.dilation - pads[axis];
-          inside = inside && place >= 0 && place < image.shape[2 + axis];
-          from = from * image.shape[2 + axis] + place;
-        }
-        if (inside) sum = multiply_add(sum, image.at(from), filters.at(at[1] * filter_size + k));
-      }
-      set(position, sum);
-    }
-  }
-
-  void scalar() {
-    std::array<Scalar, 3> values;
-    std::array<size_t, 3> widths{};
-    for (size_t i = 0; i < operands_.size(); ++i) widths[i] = size_of(operands_[i].dtype);
-    for (int64_t position = 0; position < count_; ++position) {
-      for (size_t i = 0; i < operands_.size(); ++i) {
-        values[i] = load_scalar(operands_[i].dtype, operands_[i].bytes.view.data() + position * widths[i]);
-      }
-      set(position, apply(node_.op, operands_.back().dtype, node_.dtype, std::span(values).first(operands_.size())));
-    }
-  }
-
-  const Node& node_;
-  std::span<const Array> operands_;
-  std::span<const int64_t> dims_;
-  size_t width_;
-  int64_t count_ = 0;
-  Array result_;
-  std::string bytes_;
-};
-
-// Refuses the call unless each check holds whose dims are all among the first `known`.
-void run_checks(const Graph& graph, const Sizes& dims, int known) {
-  for (const Check& check : graph.checks) {
-    int last = -1;
-    for_each_symbol(check.value, [&](const Atom& dim) { last = std::max(last, dim.id); });
-    if (last < known && evaluate(check.value, dims) < 0) fail(ErrorKind::invalid, "{}", check.message);
-  }
-}
-
-// Evaluates what `wanted` needs and no more, dropping each value after its last use. A node whose condition is 0 is
-// never read, and stays empty.
-std::vector<Array> evaluate_nodes(const Graph& graph, const std::vector<NodeId>& wanted, std::map<NodeId, Array> values,
-                                  Sizes dims) {
-  std::map<NodeId, int> uses;
-  for (std::vector<NodeId> pending = wanted; !pending.empty();) {
-    const NodeId id = pending.back();
-    pending.pop_back();
-    if (uses[id]++ == 0) pending.insert(pending.end(), graph[id].operands.begin(), graph[id].operands.end());
-  }
-  for (const auto& [id, count] : uses) {
-    if (values.contains(id)) continue;
-    const Node& node = graph[id];
+  // A node whose condition is 0 is never read, and stays empty.
+  Array visit(NodeId id) {
+    const Node& node = graph_[id];
     std::vector<Array> operands;
     for (const NodeId operand : node.operands) {
-      operands.push_back(values.at(operand));
-      if (--uses[operand] == 0) values.erase(operand);
+      operands.push_back(values_.at(operand));
+      if (loops_.empty() && --uses_[operand] == 0) values_.erase(operand);
     }
-    if (node.condition != 1 && !dims.empty() && evaluate(node.condition, dims) == 0) {
-      values[id] = {node.dtype, Sizes(node.rank())};
-    } else if (node.op == Op::measure) {
-      values[id] = operands[0];
-      dims[node.axes[0]] = operands[0].at(0).integer();
-      run_checks(graph, dims, node.axes[0] + 1);
-    } else {
-      values[id] = evaluate_node(node, operands, dims);
+    if (node.op == Op::variable) return variable(id);
+    const bool runs = node.condition == 1 || dims_.empty() || evaluate(node.condition, dims_) != 0;
+    if (!runs) return node.op == Op::update ? operands[0] : Array{node.dtype, Sizes(node.rank())};
+    switch (node.op) {
+      case Op::copy: return {node.dtype, operands[0].shape, Bytes::own(std::string(operands[0].bytes.view))};
+      case Op::update: write_part(operands[0], operands[1], sizes_of(node.index)); return operands[0];
+      case Op::measure: set_dim(node, operands[0].at(0).integer()); return {};
+      case Op::loop:
+        loops_.push_back(id);
+        set_dim(node, 0);
+        return {};
+      case Op::repeat: return {};
+      case Op::custom:
+        fail(ErrorKind::invalid, "the interpreter cannot run the custom operator {}; look at its results with --keep",
+             quote(node.custom->name));
+      default: return evaluate_node(node, operands, dims_);
     }
   }
-  std::vector<Array> results;
-  results.reserve(wanted.size());
-  for (const NodeId id : wanted) results.push_back(values.at(id));
-  return results;
-}
+
+  const Graph& graph_;
+  std::map<NodeId, Array> values_;
+  Sizes dims_;
+  std::map<NodeId, int> uses_;  // that are still to come
+  std::vector<NodeId> loops_;   // that are open
+};
 
 }  // namespace
 
-Array evaluate_node(const Node& node, std::span<const Array> operands, std::span<const int64_t> dims) {
-  if (node.op == Op::input) fail_internal("an input was evaluated without its value");
-  if (is_line_op(node.op)) return evaluate_lines(node, operands, dims);
-  return node.data ? *node.data : Evaluation(node, operands, dims).run();
-}
-
-Array evaluate_constant(const Graph& graph, NodeId node) { return evaluate_nodes(graph, {node}, {}, {})[0]; }
+Array evaluate_constant(const Graph& graph, NodeId node) { return Walk(graph, {}, {}).run({node})[0]; }
 
 std::vector<Array> interpret(const Graph& graph, std::span<const Array> inputs) {
   Sizes dims(graph.dims.size());
@@ -295,13 +150,14 @@ std::vector<Array> interpret(const Graph& graph, std::span<const Array> inputs) 
       if (dim != nullptr && dim->kind == Atom::Kind::dim) dims[dim->id] = inputs[i].shape.at(axis);
     }
   }
-  run_checks(graph, dims, static_cast<int>(std::ranges::count(graph.dims, false, &Dim::is_measured)));
+  Walk walk(graph, std::move(values), std::move(dims));
+  walk.run_checks(-1, static_cast<int>(std::ranges::count(graph.dims, false, &Dim::is_set_by_step)) - 1);
   std::vector<NodeId> wanted;
   for (const Port& output : graph.outputs) wanted.push_back(output.node);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == Op::measure) wanted.push_back(id);
+    if (has_effect(graph[id].op)) wanted.push_back(id);
   }
-  std::vector<Array> results = evaluate_nodes(graph, wanted, std::move(values), dims);
+  std::vector<Array> results = std::move(walk).run(wanted);
   results.resize(graph.outputs.size());
   return results;
 }

@@ -21,7 +21,16 @@ enum class Op {
   reduce,
   matmul,
   conv,
-  measure,  // a copy of an i64 of rank 0, which the host reads and gives to a dim
+
+  // These say what is stored where and when, so no pass rewrites them and they keep their order.
+  copy,      // its operand, in a buffer of its own
+  variable,  // a buffer whose elements are unspecified until they are updated
+  update,    // its first operand, with the second written into it
+  alias,     // its first operand's elements in row-major order, as the second, if there is one, leaves them
+  custom,    // a user's kernel, which writes its last operands; it has no value of its own
+  measure,   // a copy of an i64 of rank 0, which the host reads and gives to a dim
+  loop,      // the nodes from here to the matching repeat run once for each trip
+  repeat,
 
   // Line primitives: each line of the result, along one axis, comes from that line of each operand.
   scan,     // running totals, each element included in its own
@@ -76,6 +85,11 @@ const OpTraits& traits_of(Op op);
 std::optional<Op> op_from_name(std::string_view name);
 inline bool is_scalar_op(Op op) { return op >= Op::cast; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
+inline bool is_pinned(Op op) { return op == Op::input || (op >= Op::copy && op <= Op::repeat); }
+// The host gives a dim its value here.
+inline bool is_host_step(Op op) { return op >= Op::measure && op <= Op::repeat; }
+// It runs whether or not a later node uses it.
+inline bool has_effect(Op op) { return op == Op::update || is_host_step(op); }
 inline bool is_line_op(Op op) { return op >= Op::scan && op <= Op::suppress; }
 
 // What a scalar primitive means. `operand` is the dtype of the last operand.

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "ir/formula.h"
 #include "ir/text.h"
 
 namespace preheat {
@@ -76,53 +77,29 @@ class Parser {
     return found->second;
   }
 
+  int port(const std::vector<Port>& ports) {
+    const auto found = std::ranges::find(ports, quoted(), &Port::name);
+    if (found == ports.end()) expected("an input or output named earlier");
+    return static_cast<int>(found - ports.begin());
+  }
+
   Scalar scalar(DType dtype) {
     const std::string text = take(rest_.find_first_of(",)"));
     return is_float(dtype) ? Scalar::of(dtype, std::strtod(text.c_str(), nullptr))
                            : Scalar::from_integer(std::strtoll(text.c_str(), nullptr, 10));
   }
 
-  Expr factor() {
-    if (accept("-")) return -factor();
-    if (accept("min(")) {
-      const std::vector<Expr> both = exprs(")");
-      return min(both.at(0), both.at(1));
-    }
-    if (accept("(")) return exprs(")").at(0);
-    const std::string name = word();
-    if (std::isdigit(name[0]) != 0) return std::strtoll(name.c_str(), nullptr, 10);
+  std::optional<Expr> symbol(std::string_view name) const {
     const auto dim = std::ranges::find(graph_.dims, name, &Dim::name);
     if (dim != graph_.dims.end()) return Expr::dim(static_cast<int>(dim - graph_.dims.begin()), dim->range);
     for (size_t axis = 0; axis < vars_.size(); ++axis) {
       if (name == fmt::format("i{}", axis)) return vars_[axis];
     }
-    expected("a dim or an axis variable");
-  }
-
-  Expr term() {
-    for (Expr value = factor();;) {
-      if (accept("*")) {
-        value *= factor();
-      } else if (accept("/")) {
-        value = floor_div(value, factor());
-      } else if (accept("%")) {
-        value = mod(value, factor());
-      } else {
-        return value;
-      }
-    }
+    return std::nullopt;
   }
 
   Expr expr() {
-    for (Expr value = term();;) {
-      if (accept("+")) {
-        value += term();
-      } else if (accept("-")) {
-        value += -term();
-      } else {
-        return value;
-      }
-    }
+    return take_formula(rest_, [&](std::string_view name) { return symbol(name); });
   }
 
   std::vector<Expr> exprs(std::string_view close) {
@@ -158,6 +135,8 @@ class Parser {
       node.windows.push_back({list.at(0).constant_term(), list.at(1).constant_term(), list.at(2)});
     } else if (name == "when") {
       node.condition = list.at(0);
+    } else if (name == "in_place") {
+      node.in_place = true;
     } else if (name == "groups") {
       node.groups = list.at(0).constant_term();
     } else {
@@ -179,6 +158,8 @@ class Parser {
     while (accept("%")) node.operands.push_back(operand());
     std::vector<Scalar> values;
     while (!at_end()) attribute(node, values);
+    node.in_place |= node.op == Op::update || node.op == Op::alias;
+    if (is_host_step(node.op)) graph_.dims.at(node.axes.at(0)).is_set_by_step = true;
 
     if (node.op == Op::weight || node.op == Op::table) {
       std::vector<int64_t> sizes;
@@ -196,11 +177,14 @@ class Parser {
     if (accept("%")) return node();
     if (accept("dim ")) {
       Dim& dim = graph_.dims.emplace_back(Dim{.name = word()});
-      dim.range.low = factor().constant_term();
+      dim.range.low = expr().constant_term();
       expect("..");
-      dim.range.high = factor().constant_term();
+      dim.range.high = expr().constant_term();
     } else if (accept("check ")) {
       graph_.checks.push_back({expr(), "a check on the dims failed"});
+    } else if (accept("state ")) {
+      const int output = port(graph_.outputs);
+      graph_.states.push_back({.input = port(graph_.inputs), .output = output});
     } else {
       expect("output");
       Port& output = graph_.outputs.emplace_back(Port{.name = quoted()});

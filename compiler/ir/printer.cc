@@ -30,6 +30,8 @@ std::string attributes(const Node& node, const ExprStyle& style) {
   for (const Window& window : node.windows) {
     text += attribute("window", Shape{window.stride, window.dilation, window.pad}, expr_text);
   }
+  if (node.op == Op::scatter && node.in_place) text += " in_place()";
+  if (node.custom) text += " " + quote(node.custom->name);
   if (node.condition != 1) text += " when(" + expr_text(node.condition) + ")";
   if (node.groups != 1) text += fmt::format(" groups({})", node.groups);
   if (node.op == Op::table && node.data->size() <= kLongestPrintedTable) {
@@ -47,7 +49,7 @@ std::string to_text(const Graph& graph) {
   std::string text;
   for (const Dim& dim : graph.dims) {
     text += fmt::format("dim {} {}..{}{}\n", printable(dim.name), dim.range.low, dim.range.high,
-                        dim.is_measured ? "  # measured" : "");
+                        dim.is_set_by_step ? "  # set by a step" : "");
   }
   for (const Check& check : graph.checks) {
     text += fmt::format("check {}  # {}\n", to_string(check.value, style), check.message);
@@ -67,6 +69,10 @@ std::string to_text(const Graph& graph) {
     text += '\n';
   }
   for (const Port& output : graph.outputs) text += fmt::format("output {} %{}\n", quote(output.name), output.node);
+  for (const State& state : graph.states) {
+    text +=
+        fmt::format("state {} {}\n", quote(graph.outputs[state.output].name), quote(graph.inputs[state.input].name));
+  }
   return text;
 }
 

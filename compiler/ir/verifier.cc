@@ -22,11 +22,19 @@ class NodeVerifier {
     for (const Expr& e : node_.index) verify_symbols(e);
     for (const Expr& e : node_.guards) verify_symbols(e);
 
+    if (node_.in_place) require(is_pinned(graph_[graph_.home_of(id_)].op), "lies in a buffer that a pass may remove");
+
     switch (node_.op) {
       case Op::input: return require(listings_ == 1, "is not listed once");
       case Op::weight:
       case Op::table: return verify_data();
-      case Op::splat: return;
+      case Op::splat:
+      case Op::variable: return;
+      case Op::update: return verify_update();
+      case Op::alias: return verify_alias();
+      case Op::custom: return require(node_.custom != nullptr, "has no code");
+      case Op::loop:
+      case Op::repeat: return verify_step();
       case Op::iota: return require(node_.index.size() == 1 && node_.dtype == DType::i64, "is not one i64 expression");
       case Op::view: return verify_view();
       case Op::concat: return verify_concat();
@@ -74,8 +82,7 @@ class NodeVerifier {
     require(std::ssize(node_.index) == operand(0).rank(), "does not index each axis of its source");
     if (!node_.guards.empty() || bounds(product(node_.shape)).low < 1) return;
     for (size_t axis = 0; axis < node_.index.size(); ++axis) {
-      require(is_at_most(0, node_.index[axis]) != Answer::no &&
-                  is_at_most(node_.index[axis] + 1, operand(0).shape[axis]) != Answer::no,
+      require(!is_nonnegative(-1 - node_.index[axis]) && !is_nonnegative(node_.index[axis] - operand(0).shape[axis]),
               "reads outside its source");
     }
   }
@@ -138,11 +145,29 @@ class NodeVerifier {
             "has operands of the wrong shapes");
   }
 
+  void verify_update() const {
+    require_dtype_of(0);
+    require_dtype_of(1);
+    require(node_.in_place && operand(0).shape == node_.shape && operand(1).rank() == node_.rank() &&
+                std::ssize(node_.index) == node_.rank(),
+            "does not place its part along each axis");
+  }
+
+  void verify_alias() const {
+    require_dtype_of(0);
+    require(node_.in_place && product(operand(0).shape) == product(node_.shape), "differs in size from its buffer");
+  }
+
+  void verify_step() const {
+    require(node_.axes.size() == 1 && node_.axes[0] < std::ssize(graph_.dims) &&
+                graph_.dims[node_.axes[0]].is_set_by_step && node_.index.size() + node_.operands.size() == 1,
+            "does not set one dim");
+  }
+
   void verify_measure() const {
     require_dtype_of(0);
-    require(node_.dtype == DType::i64 && operand(0).rank() == 0 && node_.axes.size() == 1 &&
-                node_.axes[0] < std::ssize(graph_.dims) && graph_.dims[node_.axes[0]].is_measured,
-            "does not give one i64 to a measured dim");
+    require(node_.dtype == DType::i64 && operand(0).rank() == 0, "does not read one i64");
+    verify_step();
   }
 
   void verify_lines() const {

@@ -12,26 +12,39 @@ std::vector<Expr> unproved(std::vector<Expr> guards) {
   return guards;
 }
 
-std::vector<Expr> joined(std::vector<Expr> a, const std::vector<Expr>& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
+// Of two guards that differ by a constant only the stricter stays, or nested concatenations would pile them up.
+std::vector<Expr> joined(std::vector<Expr> guards, const std::vector<Expr>& more) {
+  for (const Expr& guard : more) {
+    const auto alike = std::ranges::find_if(guards, [&](const Expr& other) { return (other - guard).is_constant(); });
+    if (alike == guards.end()) {
+      guards.push_back(guard);
+    } else {
+      *alike = min(*alike, guard);
+    }
+  }
+  return guards;
 }
 
 }  // namespace
 
 BodyBuilder::BodyBuilder(const Graph& graph, const Placements& placements, NodeId root, Kernel& kernel)
     : graph_(graph), placements_(placements), root_(root), kernel_(kernel) {
-  add_parameter(root, placements[root].order);
+  if (graph[root].op == Op::custom) return;
+  Parameter& result = kernel.parameters[add_parameter(root, placements[root].order)];
+  result.written = true;
+  result.updated = graph[root].in_place;
 }
 
 void BodyBuilder::store_root(const Index& index, std::vector<Loop> loops) {
   const Node& root = graph_[root_];
   open_.push_back({.loops = std::move(loops)});
   const int value = compute_element(root_, index, {});
+  Index place = index;
+  for (int axis = 0; root.op == Op::update && axis < root.rank(); ++axis) place[axis] += root.index[axis];
   close_sweep({.kind = Step::Kind::store,
                .dtype = root.dtype,
                .args = {value},
-               .access = {.offset = element_offset(root.shape, placements_[root_].order, index)}});
+               .access = {.offset = element_offset(root.shape, placements_[root_].order, place)}});
 }
 
 Access BodyBuilder::operand_access(NodeId operand, const Index& index) {
@@ -63,7 +76,9 @@ int BodyBuilder::compute_element(NodeId id, const Index& index, const Guards& gu
     case Op::concat: return concat_element(node, index, guards);
     case Op::gather: return gather_element(node, index, guards);
     case Op::reduce: return reduce_element(node, index);
-    case Op::measure: return element(node.operands[0], index, guards);
+    case Op::copy:
+    case Op::update:
+    case Op::measure: return element(node.operands.back(), index, guards);
     case Op::matmul:
     case Op::conv: return emit({.kind = Step::Kind::product, .dtype = node.dtype});
     default: break;

@@ -12,6 +12,7 @@ constexpr size_t kLongestEpilogue = 48;
 
 std::vector<Epilogue> find_epilogues(const Graph& graph) {
   const std::vector<std::vector<NodeId>> users = find_users(graph);
+  const std::vector<NodeId> loops = find_loops(graph);
   ConstantAnalysis constants(graph);
   std::vector<bool> is_output(graph.size());
   for (const Port& output : graph.outputs) is_output[output.node] = true;
@@ -26,9 +27,12 @@ std::vector<Epilogue> find_epilogues(const Graph& graph) {
     std::set<NodeId> pending(users[start].begin(), users[start].end());
     while (!pending.empty() && !is_output[nodes.back()] && nodes.size() < kLongestEpilogue) {
       const NodeId next = pending.extract(pending.begin()).value();
-      if (claimed[next] || !(is_scalar_op(graph[next].op) || is_reshape(graph, graph[next]))) break;
+      const Node& node = graph[next];
+      const bool fuses = is_scalar_op(node.op) || is_reshape(graph, node) || (node.op == Op::copy && pending.empty());
+      if (claimed[next] || !fuses || loops[next] != loops[start]) break;
       nodes.push_back(next);
-      if (pending.empty() && (graph[next].op != Op::view || is_output[next])) length = nodes.size();
+      if (pending.empty() && (node.op != Op::view || is_output[next])) length = nodes.size();
+      if (node.op == Op::copy) break;
       pending.insert(users[next].begin(), users[next].end());
     }
     nodes.resize(length);

@@ -55,6 +55,7 @@ class Fuser {
   explicit Fuser(const Graph& graph)
       : graph_(graph),
         constants_(graph),
+        loops_(find_loops(graph)),
         placements_(graph.size()),
         uses_(graph.size()),
         must_store_(graph.size()),
@@ -85,9 +86,10 @@ class Fuser {
     const Node& node = graph_[id];
     const std::vector<Use> uses = std::move(uses_[id]);
     Placement& placement = placements_[id];
-    if (node.op == Op::measure) must_store_[id] = true;
-    if (node.op == Op::input) {
-      placement.storage = Storage::input;
+    if (node.op == Op::loop || node.op == Op::repeat) return;
+    if (is_pinned(node.op) || node.in_place) must_store_[id] = true;
+    if (node.op == Op::input || node.op == Op::variable || node.op == Op::alias) {
+      placement.storage = Storage::given;
     } else if (uses.empty() && !must_store_[id]) {
       return;
     } else if (constants_.holds_data(id) && !is_output_[id] && (node.op != Op::view || must_store_[id])) {
@@ -105,8 +107,8 @@ class Fuser {
     const Node& node = graph_[id];
     placements_[id].storage = Storage::computed;
     if (is_contraction(node.op)) placements_[id].contraction = id;
-    kernels_[id].extents = node.shape;
-    const std::vector<Expr> index = axis_vars(node.shape);
+    kernels_[id].extents = written_shape(graph_, node);
+    const std::vector<Expr> index = axis_vars(kernels_[id].extents);
     expand(node, {.kernel = id, .index = index, .scope = vars_of(index)});
   }
 
@@ -121,6 +123,7 @@ class Fuser {
     if (uses.size() > 1 || is_contraction(node.op) || is_line_op(node.op) || !has_room(uses[0])) return false;
 
     const Use& use = uses[0];
+    if (loops_[id] != loops_[use.kernel]) return false;  // it would be computed again for each trip
     const Growing& kernel = kernels_[use.kernel];
     const Vars vars = vars_of(use.index);
     Shape visited;
@@ -166,13 +169,17 @@ class Fuser {
         for (const NodeId positions : std::span(node.operands).subspan(1)) add_use(positions, use);
         return;
       case Op::reduce: return expand_reduce(node, use);
+      case Op::update: return add_use(node.operands[1], use);
+      case Op::custom:
+        for (const NodeId operand : node.operands) must_store_[operand] = true;
+        return;
       case Op::matmul:
       case Op::conv:
       case Op::scan:
       case Op::sort:
       case Op::scatter:
       case Op::suppress:
-        for (const NodeId view : node.operands) {
+        for (const NodeId view : std::span(node.operands).subspan(node.in_place ? 1 : 0)) {
           must_store_[graph_[view].guards.empty() && !is_output_[view] ? graph_[view].operands[0] : view] = true;
         }
         return;
@@ -233,6 +240,7 @@ class Fuser {
 
   const Graph& graph_;
   ConstantAnalysis constants_;
+  const std::vector<NodeId> loops_;
   Placements placements_;
   std::map<NodeId, Growing> kernels_;  // by stored value
   std::vector<std::vector<Use>> uses_;
@@ -243,6 +251,10 @@ class Fuser {
 };
 
 }  // namespace
+
+const Shape& written_shape(const Graph& graph, const Node& node) {
+  return node.op == Op::update ? graph[node.operands[1]].shape : node.shape;
+}
 
 Placements fuse(const Graph& prepared) {
   Placements placements = Fuser(prepared).run();

@@ -10,7 +10,12 @@ namespace preheat {
 
 // Fusion only decides which values are stored, and in what order their axes lie. Each computed value is one kernel,
 // which recomputes everything between it and the stored values before it.
-enum class Storage { none, input, constant, computed };
+enum class Storage {
+  none,
+  given,  // without a kernel of its own: an input, a variable or an alias
+  constant,
+  computed,
+};
 
 struct Placement {
   Storage storage = Storage::none;
@@ -32,10 +37,13 @@ struct Placement {
 using Placements = std::vector<Placement>;
 
 // Adds the copies that fusion may need, as views that vanish unless they are stored: one for each operand of a
-// contraction or a line primitive, and one for each output that has no kernel of its own.
+// contraction or a line primitive, and one for each output or custom operand that has no buffer of its own.
 Graph prepare_for_fusion(const Graph& graph);
 
 Placements fuse(const Graph& prepared);
+
+// Of the elements that a node's kernel stores.
+const Shape& written_shape(const Graph& graph, const Node& node);
 
 // A contraction and the scalar primitives after it, of which only the last is used by anything else.
 struct Epilogue {

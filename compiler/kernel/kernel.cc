@@ -112,7 +112,7 @@ Expr work_per_point(const Kernel& kernel) {
   if (kernel.contraction) work += kernel.contraction->tap.extent * kernel.contraction->depth.extent * 2;
   if (const auto& line = kernel.line)
     work += line->along.extent * (line->op == Op::scan || line->op == Op::scatter ? 2 : 32) + line->count * 4;
-  return work;
+  return kernel.custom ? 16 : work;  // a guess
 }
 
 bool can_pack_rhs(const Kernel& kernel) {
@@ -141,6 +141,7 @@ void pack_rhs(Kernel& kernel, DType dtype, const Shape& shape, std::span<const E
 }
 
 void verify_kernel(const Kernel& kernel) {
+  if (kernel.custom) return;
   if (const auto& line = kernel.line) {
     std::vector<Loop> scope = kernel.parallel;
     scope.insert(scope.end(), {line->along, {line->along.var + 1, line->count}});

@@ -81,19 +81,23 @@ struct Parameter {
   DType dtype = DType::f32;
   std::string layout;
   bool constant = false;
+  bool written = false;
+  bool updated = false;  // written, and what the kernel does not write stays as it was
   // How a constant is rearranged when it is written: a view of its elements in row-major order.
   std::optional<Node> packing;
 };
 
-// What one launch computes, with no word of threads: for each point of `parallel`, the sweeps in order. The first
-// parameter is the only one that is written.
+// What one launch computes, with no word of threads: for each point of `parallel`, the sweeps in order. Unless it is
+// custom, the first parameter is the only one that is written.
 struct Kernel {
+  NodeId root = 0;
   std::vector<Parameter> parameters;
   std::vector<Loop> parallel;  // outermost first; for a contraction: batch, row, column
   std::vector<Step> steps;
   std::vector<Sweep> sweeps;
-  std::optional<Contraction> contraction;  // its epilogue is the one sweep
-  std::optional<Line> line;                // it has no steps
+  std::optional<Contraction> contraction;    // its epilogue is the one sweep
+  std::optional<Line> line;                  // it has no steps
+  std::shared_ptr<const CustomCall> custom;  // it has no steps
   std::vector<int> origins;
 };
 
@@ -116,7 +120,7 @@ bool can_pack_rhs(const Kernel& kernel);
 // terms of axis_vars(shape); elements past the end of a loop are 0.
 void pack_rhs(Kernel& kernel, DType dtype, const Shape& shape, std::span<const Expr, 4> position);
 
-// "map", "row", or the name of its contraction or line primitive.
+// "map", "row", "update", "custom", or the name of its contraction or line primitive.
 std::string_view family_of(const Kernel& kernel);
 // The family and the main primitives, as an identifier: "matmul_add_erf".
 std::string describe(const Kernel& kernel);

@@ -42,6 +42,8 @@ std::string line_of(const Step& step) {
 std::string_view family_of(const Kernel& kernel) {
   if (kernel.contraction) return traits_of(kernel.contraction->op).name;
   if (kernel.line) return traits_of(kernel.line->op).name;
+  if (kernel.custom) return "custom";
+  if (kernel.parameters[0].updated) return "update";
   return has_loops_in_sweeps(kernel) ? "row" : "map";
 }
 

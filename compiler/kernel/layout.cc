@@ -42,8 +42,12 @@ class LayoutChooser {
   LayoutChooser(const Graph& graph, Placements& placements) : graph_(graph), placements_(placements) {}
 
   void run() {
-    for (const Port& port : graph_.inputs) placements_[port.node].order = dense(graph_[port.node].rank());
-    for (const Port& port : graph_.outputs) placements_[port.node].order = dense(graph_[port.node].rank());
+    const auto make_dense = [&](NodeId id) { placements_[id].order = dense(graph_[id].rank()); };
+    for (const Port& port : graph_.outputs) make_dense(port.node);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (placements_[id].storage == Storage::given || graph_[id].in_place) make_dense(id);
+      if (graph_[id].op == Op::custom) std::ranges::for_each(graph_[id].operands, make_dense);
+    }
     for_each_contraction([&](const Node& contraction) { request_order(contraction); });
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (placements_[id].is_stored() && placements_[id].order.empty()) placements_[id].order = natural_order(id);

@@ -26,6 +26,7 @@ void print_line(SourceWriter& out, const Kernel& kernel, int threads) {
   out.line("#define LENGTH ({})", index_text(line.along.extent));
   out.line("#define COUNT ({})", index_text(line.count));
   out.line("#define VALUE {}", register_type(dtype));
+  if (kernel.parameters[0].updated) out.line("#define IN_PLACE");
   for (size_t i = 0; i < line.accesses.size(); ++i) {
     const Access& access = line.accesses[i];
     Step step = {.kind = Step::Kind::load, .dtype = kernel.parameters[access.parameter].dtype, .access = access};

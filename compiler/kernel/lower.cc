@@ -98,13 +98,13 @@ void lower_contraction(const Graph& graph, const Node& node, const Node& root, B
   kernel.parallel = {product.batch, product.row, product.column};
 }
 
-void lower_elements(const Node& root, const Placement& placement, BodyBuilder& body, Kernel& kernel) {
-  Index index(root.rank());
+void lower_elements(const Shape& shape, const Placement& placement, BodyBuilder& body, Kernel& kernel) {
+  Index index(shape.size());
   std::vector<Loop> swept;
   for (const int axis : placement.order) {
-    if (root.shape[axis] == 1) continue;
+    if (shape[axis] == 1) continue;
     std::vector<Loop>& loops = std::ranges::count(placement.swept_axes, axis) > 0 ? swept : kernel.parallel;
-    index[axis] = loops.emplace_back(body.new_loop(root.shape[axis])).index();
+    index[axis] = loops.emplace_back(body.new_loop(shape[axis])).index();
   }
   body.store_root(index, std::move(swept));
   coalesce_loops(kernel);
@@ -124,24 +124,37 @@ void lower_lines(const Graph& graph, const Node& root, const Placement& placemen
 
   index[axis] = line.along.index();
   line.accesses.push_back({.offset = element_offset(root.shape, placement.order, index)});
-  line.accesses.push_back(body.operand_access(root.operands[0], index));
+  line.accesses.push_back(root.in_place ? line.accesses[0] : body.operand_access(root.operands[0], index));
   if (root.op == Op::scatter) index[axis] = body.new_loop(line.count).index();
   for (const NodeId operand : std::span(root.operands).subspan(1)) {
     line.accesses.push_back(body.operand_access(operand, index));
   }
 }
 
+void lower_custom(const Graph& graph, const Node& root, BodyBuilder& body, Kernel& kernel) {
+  kernel.custom = root.custom;
+  kernel.origins = root.origins;
+  kernel.parallel = {body.new_loop(product(graph[root.operands.back()].shape))};
+  for (const NodeId operand : root.operands) body.operand_access(operand, Index(graph[operand].rank()));
+  for (Parameter& parameter : std::span(kernel.parameters).last(root.custom->written)) {
+    parameter.written = true;
+    parameter.updated = graph[parameter.node].op != Op::variable;
+  }
+}
+
 }  // namespace
 
 Kernel lower(const Graph& graph, const Placements& placements, NodeId root) {
-  Kernel kernel;
+  Kernel kernel = {.root = root};
   BodyBuilder body(graph, placements, root, kernel);
   if (const auto contraction = placements[root].contraction) {
     lower_contraction(graph, graph[*contraction], graph[root], body, kernel);
   } else if (is_line_op(graph[root].op)) {
     lower_lines(graph, graph[root], placements[root], body, kernel);
+  } else if (graph[root].op == Op::custom) {
+    lower_custom(graph, graph[root], body, kernel);
   } else {
-    lower_elements(graph[root], placements[root], body, kernel);
+    lower_elements(written_shape(graph, graph[root]), placements[root], body, kernel);
   }
   verify_kernel(kernel);
   return kernel;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -33,32 +34,63 @@ NodeId concat_tree(Builder& builder, std::vector<NodeId> parts, int axis) {
   return builder.concat(std::move(parts), axis);
 }
 
+class Preparation {
+ public:
+  explicit Preparation(const Graph& graph) : old_(graph), uses_(count_uses(graph)), loops_(find_loops(graph)) {}
+
+  std::optional<NodeId> operator()(Builder& builder, Node node, NodeId old_id) {
+    Graph& graph = builder.graph();
+    if (node.op == Op::concat && node.operands.size() > kMostParts)
+      return concat_tree(builder, node.operands, node.axes[0]);
+    if (node.op == Op::copy && is_spare(old_[old_id].operands[0], old_id)) return node.operands[0];
+    if (node.op != Op::custom && !is_contraction(node.op) && !is_line_op(node.op)) return std::nullopt;
+    for (NodeId& operand : std::span(node.operands).subspan(node.in_place ? 1 : 0)) {
+      const bool is_view = graph[operand].op == Op::view;
+      if (node.op == Op::custom) {
+        if (is_view) operand = add_copy(graph, operand);  // a convolution may want the same view in its own order
+      } else if (!is_view) {
+        const std::pair key(operand, loops_[old_id]);
+        if (!copies_.contains(key)) copies_[key] = add_copy(graph, operand);
+        operand = copies_[key];
+      }
+    }
+    return graph.add(std::move(node));
+  }
+
+ private:
+  // A custom operator's result that nothing else reads can be changed where it lies.
+  bool is_spare(NodeId source, NodeId copy) const {
+    return old_[source].op == Op::alias && uses_[source] == 1 && loops_[source] == loops_[copy] &&
+           old_[old_.home_of(source)].op != Op::input;
+  }
+
+  const Graph& old_;
+  std::vector<int> uses_;
+  std::vector<NodeId> loops_;
+  std::map<std::pair<NodeId, NodeId>, NodeId> copies_;  // by source and loop
+};
+
+void give_outputs_buffers(Graph& graph) {
+  // A convolution's image is channels-last and an output is dense, so one value cannot be both.
+  std::set<NodeId> taken;
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::conv) taken.insert(node.operands[0]);
+  }
+  ConstantAnalysis constants(graph);
+  for (int i = 0; i < std::ssize(graph.outputs); ++i) {
+    if (std::ranges::count(graph.states, i, &State::output) > 0) continue;
+    NodeId& output = graph.outputs[i].node;
+    const NodeId home = graph.home_of(output);
+    const bool has_kernel = graph[home].op != Op::input && !constants.holds_data(output);
+    if (!taken.insert(home).second || !has_kernel) output = add_copy(graph, output);
+  }
+}
+
 }  // namespace
 
 Graph prepare_for_fusion(const Graph& graph) {
-  std::map<NodeId, NodeId> copies;
-  Graph result = rewrite_graph(graph, [&](Builder& builder, Node node, NodeId) -> std::optional<NodeId> {
-    if (node.op == Op::concat && node.operands.size() > kMostParts)
-      return concat_tree(builder, node.operands, node.axes[0]);
-    if (!is_contraction(node.op) && !is_line_op(node.op)) return std::nullopt;
-    for (NodeId& operand : node.operands) {
-      if (builder[operand].op == Op::view) continue;
-      if (!copies.contains(operand)) copies[operand] = add_copy(builder.graph(), operand);
-      operand = copies[operand];
-    }
-    return builder.graph().add(std::move(node));
-  });
-
-  // A convolution's image is channels-last and an output is dense, so one value cannot be both.
-  std::set<NodeId> taken;
-  for (const Node& node : result.nodes) {
-    if (node.op == Op::conv) taken.insert(node.operands[0]);
-  }
-  ConstantAnalysis constants(result);
-  for (Port& output : result.outputs) {
-    const bool has_kernel = result[output.node].op != Op::input && !constants.holds_data(output.node);
-    if (!taken.insert(output.node).second || !has_kernel) output.node = add_copy(result, output.node);
-  }
+  Graph result = rewrite_graph(graph, Preparation(graph), Pinned::are_shown);
+  give_outputs_buffers(result);
   return result;
 }
 

@@ -20,6 +20,9 @@ struct Lowering {
   const ExternalDataReader& read_external;
   // A subgraph's outputs, from its inputs and what it captures where the node stands.
   std::function<std::vector<Tensor>(const OnnxGraph&, const std::vector<Tensor>&)> lower_subgraph;
+  // Takes back all that was lowered since the builder's mark.
+  std::function<void(const Builder::Mark&)> rewind;
+  std::optional<int64_t> most_trips;
 };
 
 // One ONNX node, as its operator's function sees it. It notes which inputs and attributes that function reads, so
@@ -30,6 +33,9 @@ class Call {
 
   Builder& builder() const { return lowering_.builder; }
   int64_t opset() const { return lowering_.opset; }
+  void rewind(const Builder::Mark& mark) const { lowering_.rewind(mark); }
+  // As --max-trips gives it.
+  std::optional<int64_t> most_trips() const { return lowering_.most_trips; }
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   bool has_input(int i) const { return i < input_count() && inputs_[i].has_value(); }

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/limits.h"
+#include "onnx/custom_call.h"
 #include "onnx/operators.h"
 
 namespace preheat::importer {
@@ -38,11 +39,19 @@ struct Shared {
   const ModelFile& model;
   Builder& builder;
   const ExternalDataReader& read_external;
+  std::optional<int64_t> most_trips;
+  std::map<std::string, CustomSpec> custom_ops;
   KnownValues known{builder.graph()};
   // So that a body which is lowered many times holds each of its weights once.
   std::unordered_map<const void*, NodeId> constants;
   std::unordered_map<const OnnxNode*, int> origins;
   int64_t lowered_nodes = 0;
+
+  void rewind(const Builder::Mark& mark) {
+    builder.rewind(mark);
+    known.forget_removed();
+    std::erase_if(constants, [&](const auto& constant) { return constant.second >= builder.graph().size(); });
+  }
 };
 
 // One lowering of the model's graph, of a subgraph or of a function's body.
@@ -53,10 +62,15 @@ class Scope {
         builder_(shared.builder),
         graph_(graph),
         depth_(depth),
-        lowering_{builder_, shared.known, opset, shared.read_external,
+        lowering_{builder_,
+                  shared.known,
+                  opset,
+                  shared.read_external,
                   [this](const OnnxGraph& subgraph, const std::vector<Tensor>& inputs) {
                     return lower_subgraph(subgraph, inputs);
-                  }} {
+                  },
+                  [&shared](const Builder::Mark& mark) { shared.rewind(mark); },
+                  shared.most_trips} {
     if (depth > kMostNestedGraphs) {
       fail(ErrorKind::invalid, "its functions and subgraphs nest more than {} deep; does a function call itself?",
            kMostNestedGraphs);
@@ -159,18 +173,19 @@ class Scope {
   }
 
   Values call_operator(const OnnxNode& node) {
-    const Operator* row = find_operator(node.op);
-    if (row == nullptr) unsupported("this operator");
+    const auto custom = shared_.custom_ops.find(node.op);
+    const Operator* row = custom == shared_.custom_ops.end() ? find_operator(node.op) : nullptr;
+    if (row == nullptr && custom == shared_.custom_ops.end()) unsupported("this operator");
     Values inputs = values_of(node.inputs);
     std::optional<DType> round_to;
-    if (row->compute == Compute::in_f32 && !inputs.empty() && inputs[0]) {
+    if (row != nullptr && row->compute == Compute::in_f32 && !inputs.empty() && inputs[0]) {
       round_to = inputs[0]->dtype();
       for (std::optional<Tensor>& input : inputs) {
         if (input && is_half(input->dtype())) input = input->cast(DType::f32);
       }
     }
     Call call(lowering_, node, std::move(inputs));
-    const Tensor result = row->lower(call);
+    const Tensor result = row != nullptr ? row->lower(call) : call_custom(call, custom->second);
     call.set_output(0, round_to && is_half(*round_to) ? result.cast(*round_to) : result);
     call.refuse_unread();
     Values outputs;
@@ -182,7 +197,8 @@ class Scope {
     const auto is_reference = [](const Attribute& attribute) { return !attribute.reference.empty(); };
     const bool refers = std::ranges::any_of(node.attributes, is_reference);
     const OnnxNode resolved = refers ? with_references_resolved(node) : OnnxNode();
-    if (const auto function = shared_.model.functions.find(node.op); function != shared_.model.functions.end()) {
+    const auto function = shared_.model.functions.find(node.op);
+    if (function != shared_.model.functions.end() && !shared_.custom_ops.contains(node.op)) {
       return call_function(refers ? resolved : node, function->second);
     }
     if (refers || node.op != "Constant" || node.outputs.size() != 1) return call_operator(refers ? resolved : node);
@@ -269,11 +285,12 @@ std::vector<int> topological_order(const std::vector<OnnxNode>& nodes) {
   return order;
 }
 
-std::vector<Tensor> lower_model(const ModelFile& model, const std::vector<NodeId>& inputs,
+std::vector<Tensor> lower_model(const ModelFile& model, const ImportOptions& options, const std::vector<NodeId>& inputs,
                                 const std::vector<std::string>& outputs, Builder& builder,
                                 const ExternalDataReader& read_external) {
   require(!model.outputs.empty(), "it has no outputs");
-  Shared shared{model, builder, read_external};
+  Shared shared{model, builder, read_external, options.most_trips};
+  for (const auto& [name, text] : options.custom_ops) shared.custom_ops[name] = parse_custom_spec(name, text);
   Values values;
   for (const NodeId input : inputs) values.emplace_back(Tensor(builder, input));
   std::vector<Tensor> results;

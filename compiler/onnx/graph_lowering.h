@@ -10,7 +10,7 @@ namespace preheat::importer {
 std::vector<int> topological_order(const std::vector<OnnxNode>& nodes);
 
 // Adds the primitives for the model's nodes, with its functions expanded, and returns a value for each of `outputs`.
-std::vector<Tensor> lower_model(const ModelFile& model, const std::vector<NodeId>& inputs,
+std::vector<Tensor> lower_model(const ModelFile& model, const ImportOptions& options, const std::vector<NodeId>& inputs,
                                 const std::vector<std::string>& outputs, Builder& builder,
                                 const ExternalDataReader& read_external);
 

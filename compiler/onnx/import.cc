@@ -7,6 +7,7 @@
 #include "onnx/graph_lowering.h"
 #include "onnx/operators.h"
 #include "onnx/signature.h"
+#include "onnx/states.h"
 
 namespace preheat {
 
@@ -28,32 +29,8 @@ void refuse_operators(const std::vector<UnsupportedOperator>& operators) {
     if (nodes.size() > kNodesNamed) list += fmt::format(" and {} more", nodes.size() - kNodesNamed);
   }
   fail(ErrorKind::invalid, "these operators are not supported:{}\n{}", list,
-       "Export the model without them; docs/onnx.md lists what imports.");
-}
-
-// Drops what only served to work out shapes.
-void remove_unused_nodes(Graph& graph) {
-  std::vector<bool> used(graph.size());
-  for (const auto* ports : {&graph.inputs, &graph.outputs}) {
-    for (const Port& port : *ports) used[port.node] = true;
-  }
-  for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    if (graph[id].op == Op::measure) used[id] = true;
-    if (!used[id]) continue;
-    for (const NodeId operand : graph[id].operands) used[operand] = true;
-  }
-  std::vector<NodeId> new_ids(graph.size());
-  std::vector<Node> kept;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!used[id]) continue;
-    new_ids[id] = static_cast<NodeId>(kept.size());
-    kept.push_back(std::move(graph.nodes[id]));
-    for (NodeId& operand : kept.back().operands) operand = new_ids[operand];
-  }
-  graph.nodes = std::move(kept);
-  for (auto* ports : {&graph.inputs, &graph.outputs}) {
-    for (Port& port : *ports) port.node = new_ids[port.node];
-  }
+       "Export the model without them, or give one of another domain its code with --custom-op; docs/onnx.md "
+       "lists what imports.");
 }
 
 void require_made_by_nodes(const ModelFile& model, const std::vector<std::string>& kept) {
@@ -76,19 +53,22 @@ Graph import_graph(const ModelFile& model, const ImportOptions& options, const E
   require_made_by_nodes(model, options.kept);
   std::vector<std::string> names = model.outputs;
   names.insert(names.end(), options.kept.begin(), options.kept.end());
-  const std::vector<Tensor> outputs =
-      lower_model(model, declare_inputs(model, options, builder), names, builder, read_external);
+  const std::vector<NodeId> inputs = declare_inputs(model, options, builder);
+  const Ties ties = match_states(model, options.states);
+  declare_states(ties, graph);
+  const std::vector<Tensor> outputs = lower_model(model, options, inputs, names, builder, read_external);
   builder.set_origins({});
   std::unordered_set<std::string_view> listed;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (listed.insert(names[i]).second) builder.output(names[i], outputs[i].id());
   }
-  remove_unused_nodes(graph);
-  return graph;
+  tie_states(ties, graph);
+  return remove_dead_code(graph);
 }
 
 // The model's graph, the functions that it calls, and the subgraphs of both.
-void for_each_used_graph(const ModelFile& model, const std::function<void(const OnnxGraph&)>& visit) {
+void for_each_used_graph(const ModelFile& model, const ImportOptions& options,
+                         const std::function<void(const OnnxGraph&)>& visit) {
   std::vector<const OnnxGraph*> roots = {&model};
   std::set<const OnnxGraph*> seen;
   for (size_t i = 0; i < roots.size(); ++i) {
@@ -96,6 +76,7 @@ void for_each_used_graph(const ModelFile& model, const std::function<void(const 
       visit(graph);
       for (const OnnxNode& node : graph.nodes) {
         const auto called = model.functions.find(node.op);
+        if (options.custom_ops.contains(node.op)) continue;
         if (called != model.functions.end() && seen.insert(&called->second).second) roots.push_back(&called->second);
       }
     });
@@ -120,7 +101,7 @@ std::vector<std::string> OnnxModel::external_locations() const {
     for (const auto& one : attributes)
       importer::add_locations(std::get_if<importer::StoredTensor>(&one.value), locations);
   };
-  importer::for_each_used_graph(parsed_->file, [&](const importer::OnnxGraph& graph) {
+  importer::for_each_used_graph(parsed_->file, {}, [&](const importer::OnnxGraph& graph) {
     for (const importer::StoredTensor& tensor : graph.initializers) importer::add_locations(&tensor, locations);
     for (const importer::OnnxNode& node : graph.nodes) add_attributes(node.attributes);
   });
@@ -130,11 +111,18 @@ std::vector<std::string> OnnxModel::external_locations() const {
 
 std::vector<DeclaredInput> OnnxModel::inputs() const { return parsed_->file.inputs; }
 
-std::vector<UnsupportedOperator> OnnxModel::unsupported_operators() const {
+std::set<std::string> OnnxModel::state_inputs(const std::map<std::string, std::string>& states) const {
+  std::set<std::string> inputs;
+  for (const importer::Tie& tie : importer::match_states(parsed_->file, states)) inputs.insert(tie.input);
+  return inputs;
+}
+
+std::vector<UnsupportedOperator> OnnxModel::unsupported_operators(const ImportOptions& options) const {
   std::map<std::string, std::vector<std::string>> nodes_by_operator;
-  importer::for_each_used_graph(parsed_->file, [&](const importer::OnnxGraph& graph) {
+  importer::for_each_used_graph(parsed_->file, options, [&](const importer::OnnxGraph& graph) {
     for (const importer::OnnxNode& node : graph.nodes) {
-      const bool is_known = importer::find_operator(node.op) != nullptr || parsed_->file.functions.contains(node.op);
+      const bool is_known = importer::find_operator(node.op) != nullptr || parsed_->file.functions.contains(node.op) ||
+                            options.custom_ops.contains(node.op);
       if (!is_known) nodes_by_operator[node.op].push_back(node.name);
     }
   });
@@ -170,7 +158,7 @@ Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& 
     return files[location];
   };
   try {
-    importer::refuse_operators(unsupported_operators());
+    importer::refuse_operators(unsupported_operators(options));
     if (model.opset < kOldestOpset || model.opset > kNewestOpset) {
       fail(ErrorKind::invalid, "it uses opset {}, and Preheat reads {} to {}; export it with one of those, or use {}",
            model.opset, kOldestOpset, kNewestOpset, "onnx.version_converter");

@@ -4,9 +4,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "base/custom_op.h"
 #include "ir/graph.h"
 #include "preheat/error.h"
 
@@ -23,6 +25,10 @@ struct ImportOptions {
   std::map<std::string, Array> bindings;
   // Tensors of the outermost graph that follow the model's own outputs.
   std::vector<std::string> kept;
+  // From a pattern of outputs to one of inputs. Each * stands for the same text on both sides.
+  std::map<std::string, std::string> states;
+  std::optional<int64_t> most_trips;
+  std::map<std::string, CustomOpText> custom_ops;  // by name, with its domain
 };
 
 struct DeclaredInput {
@@ -60,7 +66,9 @@ class OnnxModel {
   std::vector<std::string> external_locations() const;
   // Without those that have an initializer.
   std::vector<DeclaredInput> inputs() const;
-  std::vector<UnsupportedOperator> unsupported_operators() const;
+  // Those that `states` ties to outputs, as in ImportOptions.
+  std::set<std::string> state_inputs(const std::map<std::string, std::string>& states) const;
+  std::vector<UnsupportedOperator> unsupported_operators(const ImportOptions& options = {}) const;
   // Those of the outermost graph that something reads, each after those that it comes from.
   std::vector<InnerTensor> inner_tensors() const;
 

@@ -166,8 +166,7 @@ const Known* KnownValues::find(NodeId node) {
 }
 
 std::optional<Known> KnownValues::work_out(const Node& node) const {
-  if (node.op == Op::input || node.op == Op::measure || is_contraction(node.op) || is_line_op(node.op))
-    return std::nullopt;
+  if (is_pinned(node.op) || is_contraction(node.op) || is_line_op(node.op)) return std::nullopt;
   Known known{.from_weights = node.op == Op::weight};
   for (const NodeId operand : node.operands) {
     if (!known_[operand]) return std::nullopt;

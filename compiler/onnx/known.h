@@ -33,6 +33,8 @@ class KnownValues {
 
   // Null if the node is large, has a shape that varies, or depends on an input. Valid until the next call.
   const Known* find(NodeId node);
+  // After nodes have been taken back.
+  void forget_removed() { known_.resize(std::min<size_t>(known_.size(), graph_.size())); }
 
  private:
   std::optional<Known> work_out(const Node& node) const;

@@ -113,20 +113,24 @@ Tensor projecting_attention(Call& call) {
   Tensor keys = split_heads(all.slice(2, widths[0], widths[1]), heads);
   Tensor values = split_heads(all.slice(2, widths[0] + widths[1], widths[2]), heads);
 
+  if (keys.shape() != values.shape()) {
+    require(!call.has_input(4), "with a past, its keys and values must have one size");
+    return attend(call, queries, keys, values, 0, /*mask_input=*/3);
+  }
   // The past and the present hold the keys, then the values.
+  const Shape one = {1, keys.size(0), keys.size(1), keys.size(2), keys.size(3)};
+  Tensor present = concatenate(std::array{keys.reshape(one), values.reshape(one)}, 0);
   Expr past = 0;
   if (call.has_input(4)) {
     const Tensor both = call.input(4);
     require(both.rank() == 5 && both.size(0) == 2, "its past must be [2, batch, heads, length, head size]");
     past = both.size(3);
-    const Shape shape = {both.size(1), both.size(2), past, both.size(4)};
-    keys = after_past(both.slice(0, 0, 1).reshape(shape), keys);
-    values = after_past(both.slice(0, 1, 1).reshape(shape), values);
+    present = concatenate(std::array{both, present}, 3);
+    const Shape shape = {present.size(1), present.size(2), present.size(3), present.size(4)};
+    keys = present.slice(0, 0, 1).reshape(shape);
+    values = present.slice(0, 1, 1).reshape(shape);
   }
-  if (keys.shape() == values.shape()) {
-    const Shape one = {1, keys.size(0), keys.size(1), keys.size(2), keys.size(3)};
-    call.set_output(1, concatenate(std::array{keys.reshape(one), values.reshape(one)}, 0));
-  }
+  call.set_output(1, present);
   return attend(call, queries, keys, values, past, /*mask_input=*/3);
 }
 

@@ -1,5 +1,6 @@
 // com.microsoft's GroupQueryAttention. Each sequence of the batch has its own length, so its new keys go at its own
 // place in a cache that may be longer than any of them.
+#include <array>
 #include <cmath>
 
 #include "onnx/attention.h"
@@ -42,8 +43,21 @@ void rotate(Call& call, Heads& heads, Tensor starts, const Expr& total) {
   for (Tensor* x : {&heads.queries, &heads.keys}) *x = rotated(*x, cosines, sines, call.flag("rotary_interleaved"));
 }
 
+// A state is written only where the new entries go, as ONNX Runtime does when the past and the present share a buffer.
+Tensor updated_state(Tensor past, Tensor added, Tensor starts, const Expr& length) {
+  Builder& builder = past.builder();
+  Shape gained = past.shape();
+  gained[2] = length - past.size(2);
+  const Tensor grown = concatenate(std::array{past, past.sibling(builder.splat(past.dtype(), gained, {}))}, 2);
+  const Shape shape = added.shape();
+  const Tensor positions = per_batch_entry(starts, shape) + iota(builder, shape, Expr::var(2, shape[2]), DType::i32);
+  return past.sibling(builder.scatter(Op::select, grown.id(), positions.id(), added.id(), 2));
+}
+
 // For each sequence: its past up to its start, then what is new, then zeros up to `length`.
 Tensor updated_cache(Call& call, Input past_input, Tensor added, Tensor starts, const Expr& length) {
+  if (call.has_input(past_input) && call.builder().graph().is_state(call.input(past_input).id()))
+    return updated_state(call.input_of_rank(past_input, 4), added, starts, length);
   const Shape shape = {added.size(0), added.size(1), length, added.size(3)};
   const std::vector<Expr> at = axis_vars(shape);
   const Tensor offset = iota(call.builder(), shape, at[2], DType::i32) - per_batch_entry(starts, shape);

@@ -1,15 +1,14 @@
-// RNN, GRU and LSTM, unrolled to the longest sequence. The inputs of all steps are projected in one product.
+// RNN, GRU and LSTM, as loops over the sequence. The inputs of all steps are projected in one product.
 #include <algorithm>
 #include <cctype>
 #include <functional>
 
+#include "onnx/loops.h"
 #include "onnx/operators.h"
 #include "onnx/quantise.h"
 
 namespace preheat::importer {
 namespace {
-
-constexpr int64_t kMostSteps = 2048;
 
 using Activation = std::function<Tensor(Tensor)>;
 
@@ -53,13 +52,6 @@ Activation activation_named(const std::string& given, Coefficients& alphas, Coef
 Tensor entry(Tensor x, const Expr& i) {
   const Shape shape = x.shape();
   return x.slice(0, i, 1).reshape({shape.begin() + 1, shape.end()});
-}
-
-// The same, with i held as data: the kernels of all steps then have one source, and are compiled once.
-Tensor entry(Tensor x, Tensor i) {
-  const Shape shape = {x.size(1), x.size(2)};
-  const std::vector<Expr> at = axis_vars(shape);
-  return x.gather(0, i.broadcast(shape), {0, at[0], at[1]});
 }
 
 // `x` as DynamicQuantizeLSTM multiplies it: rounded to 256 levels.
@@ -150,14 +142,7 @@ class Layer {
         x_(time_first(call.input(0))),
         hidden_(call.input_of_rank(2, 3).size(cell.is_quantised ? 1 : 2)),
         order_(call.choice("direction", {"forward", "reverse", "bidirectional"})),
-        directions_(order_ == "bidirectional" ? 2 : 1),
-        steps_(bounds(x_.size(0)).high) {
-    if (steps_ > kMostSteps) {
-      fail(ErrorKind::invalid,
-           "its sequence can have {} steps, and the limit is {}, as each is unrolled; narrow the range with --dim, or "
-           "run the sequence in pieces and pass the state on",
-           steps_, kMostSteps);
-    }
+        directions_(order_ == "bidirectional" ? 2 : 1) {
     call.builder().require_at_most(1, x_.size(0), "the least length of a sequence");
     if (call.has_attribute("hidden_size")) {
       call.builder().require_equal(call.int_attribute("hidden_size"), hidden_, "hidden_size and the size of R");
@@ -169,8 +154,6 @@ class Layer {
     if (call.has_input(4)) {
       lengths_ = call.input_of_shape(4, {batch()}, "sequence_lens").cast(DType::i64);
       lengths_ = minimum(*lengths_, iota(call.builder(), {}, x_.size(0)));
-    } else if (!x_.size(0).is_constant()) {
-      lengths_ = iota(call.builder(), {batch()}, x_.size(0));
     }
   }
 
@@ -267,23 +250,25 @@ class Layer {
     const Step step = cell_.make_step(call_, direction);
     const bool backwards = number == 1 || order_ == "reverse";
 
-    State state = initial_state(number);
-    std::vector<Tensor> history;
-    for (int64_t i = 0; i < steps_; ++i) {
-      const Scalar position = Scalar::from_integer(backwards ? steps_ - 1 - i : i);
-      const Tensor time(builder, builder.weight(Array::from_scalars(DType::i64, {1}, {&position, 1})));
-      State next = step(entry(inputs, time), state);
+    const Expr steps = x_.size(0);
+    LoopForm form = {.initial = initial_state(number), .limit = steps};
+    form.trip = [&](const Expr& trip, const Expr& taken, const State& before) {
+      const Expr time = backwards ? steps - 1 - trip : trip;
+      const Shape shape = {batch(), inputs.size(2)};
+      const std::vector<Expr> at = axis_vars(shape);
+      State next = step(inputs.view(shape, {time, at[0], at[1]}, {taken - 1}), before);
       // Past the end of its sequence a state stays as it is, whichever way the steps run.
       for (int j = 0; lengths_ && j < cell_.states; ++j) {
         const Tensor length = lengths_->view(next[j].shape(), {Expr::var(0, batch())});
-        next[j] = select(time < length, next[j], state[j]);
+        next[j] = select(iota(builder, {}, time) < length, next[j], before[j]);
       }
-      state = std::move(next);
-      history.push_back(state[0].reshape({1, batch(), hidden_}));
-    }
-    if (backwards) std::ranges::reverse(history);
+      next.push_back(next[0]);
+      return Trip{.results = std::move(next)};
+    };
+    State state = lower_loop(call_, form);
+    Tensor all = backwards ? state.back().slice(0, steps - 1, steps, -1) : state.back();
+    state.pop_back();
 
-    Tensor all = concatenate(history, 0).slice(0, 0, x_.size(0));
     if (call_.has_input(4)) all = select(is_within(x_.size(0)), all, 0);
     std::vector<Tensor> outputs = {all.reshape({x_.size(0), 1, batch(), hidden_})};
     for (const Tensor last : state) {
@@ -301,7 +286,6 @@ class Layer {
   Expr hidden_;
   std::string order_;
   int directions_;
-  int64_t steps_;
   std::vector<Activation> activations_;
   std::optional<Tensor> lengths_;  // absent where every sequence takes every step
 };

@@ -70,6 +70,19 @@ Tensor scatter_nd(Call& call) {
       .reshape(shape);
 }
 
+// A scatter writes only the updates, where the cache is a state that it can change in place.
+Tensor scatter_run(Call& call, Tensor cache, Tensor update, int axis, bool is_circular) {
+  const Shape shape = update.shape();
+  Tensor position = iota(call.builder(), shape, Expr::var(axis, shape[axis]));
+  if (call.has_input(2)) {
+    position = position + call.input(2).cast(DType::i64).broadcast({shape[0]}).view(shape, {Expr::var(0, shape[0])});
+  }
+  if (is_circular) {
+    position = from_start(scalar_op(Op::rem, {position, iota(call.builder(), {}, cache.size(axis))}), cache.size(axis));
+  }
+  return scatter(Op::select, cache, position, update, axis);
+}
+
 // The updates are one run, so each element can look up its own, which fuses.
 Tensor tensor_scatter(Call& call) {
   Builder& builder = call.builder();
@@ -82,12 +95,15 @@ Tensor tensor_scatter(Call& call) {
   Shape expected = shape;
   expected[axis] = update.size(axis);
   builder.require_at_most(expected[axis], shape[axis], "the length of an update");
+  const bool is_circular = call.choice("mode", {"linear", "circular"}) == "circular";
+  if (builder.graph().is_state(cache.id()))
+    return scatter_run(call, cache, update.broadcast(expected), axis, is_circular);
 
   Tensor offset = iota(builder, shape, Expr::var(axis, shape[axis]));
   if (call.has_input(2)) {
     offset = offset - call.input(2).cast(DType::i64).broadcast({shape[0]}).view(shape, {Expr::var(0, shape[0])});
   }
-  if (call.choice("mode", {"linear", "circular"}) == "circular") {
+  if (is_circular) {
     offset = from_start(scalar_op(Op::rem, {offset, iota(builder, {}, shape[axis])}), shape[axis]);
   }
   const NodeId updated = builder.gather(update.broadcast(expected).id(), {axis}, {offset.id()}, axis_vars(shape));

@@ -12,6 +12,28 @@ constexpr int64_t kAlwaysSmall = 4096;
 constexpr int64_t kMostFoldingWork = int64_t{1} << 26;
 // Each stored constant is worked out from the weights afresh, so a longer recipe could make a chain quadratic.
 constexpr int kLongestRecipe = 64;
+// Where divisions nest, each further view multiplies the coefficients. This leaves room for strides and positions.
+constexpr double kLargestNestedCoefficient = 0x1p32;
+
+struct Growth {
+  double coefficient = 1;  // the largest
+  int depth = 0;           // of divisions and minima
+};
+
+Growth growth_of(std::span<const Expr> exprs) {
+  Growth growth;
+  for (const Expr& e : exprs) {
+    for (const Term& term : e.terms()) {
+      growth.coefficient = std::max<double>(growth.coefficient, std::abs(term.coefficient));
+      for (const AtomPtr& atom : term.factors) {
+        if (atom->kind == Atom::Kind::dim || atom->kind == Atom::Kind::var) continue;
+        const Growth inner = growth_of({&atom->a, 1});
+        growth = {std::max(growth.coefficient, inner.coefficient), std::max(growth.depth, inner.depth + 1)};
+      }
+    }
+  }
+  return growth;
+}
 
 }  // namespace
 
@@ -22,6 +44,10 @@ int64_t complexity(std::span<const Expr> exprs) {
 }
 
 bool can_compose(const Node& view, std::span<const Expr> index) {
+  const Growth outer = growth_of(view.index);
+  const Growth inner = growth_of(index);
+  if (outer.depth + inner.depth > 2 && outer.coefficient * inner.coefficient > kLargestNestedCoefficient) return false;
+
   int64_t atoms = 0;
   const auto count = [&](const Atom& symbol) {
     atoms += 1 + (symbol.kind == Atom::Kind::var ? complexity(index[symbol.id]) : 0);
@@ -56,6 +82,17 @@ std::vector<int> count_uses(const Graph& graph) {
   return uses;
 }
 
+std::vector<NodeId> find_loops(const Graph& graph) {
+  std::vector<NodeId> loops;
+  std::vector<NodeId> open = {-1};
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::loop) open.push_back(id);
+    loops.push_back(open.back());
+    if (graph[id].op == Op::repeat) open.pop_back();
+  }
+  return loops;
+}
+
 bool is_static(const Node& node) {
   return std::ranges::none_of(node.shape, uses_any_dim) && std::ranges::none_of(node.index, uses_any_dim) &&
          std::ranges::none_of(node.guards, uses_any_dim) &&
@@ -82,7 +119,7 @@ int64_t ConstantAnalysis::held_elements(NodeId id) {
 }
 
 int64_t ConstantAnalysis::analyse(const Node& node) const {
-  if (node.op == Op::input || node.op == Op::measure || !is_static(node)) return -1;
+  if (is_pinned(node.op) || !is_static(node)) return -1;
   const int64_t elements = most_elements(node.shape);
   if (node.data) return std::max<int64_t>(elements, 1);
   int64_t held = 0;

@@ -20,6 +20,8 @@ int64_t most_elements(const Shape& shape);
 std::vector<std::vector<NodeId>> find_users(const Graph& graph);
 // How many operands and graph outputs each node is.
 std::vector<int> count_uses(const Graph& graph);
+// The innermost loop that each node is in, or -1.
+std::vector<NodeId> find_loops(const Graph& graph);
 
 // Whether the node's shape and attributes are free of dims.
 bool is_static(const Node& node);

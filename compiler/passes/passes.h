@@ -22,7 +22,8 @@ Graph fold_batch_norm(const Graph& graph);
 // Rewrites the matmuls and convolutions that a tiled product serves badly.
 Graph legalize_contractions(const Graph& graph);
 Graph merge_common_subexpressions(const Graph& graph);
-Graph remove_dead_code(const Graph& graph);
+// Gives each state one buffer with room for its largest shape, which a run changes in place.
+Graph keep_states(const Graph& graph);
 
 using PassObserver = std::function<void(std::string_view pass, const Graph& result)>;
 

@@ -10,12 +10,8 @@ constexpr size_t kMostOrigins = 32;
 
 }  // namespace
 
-Graph rewrite_graph(const Graph& graph, const Rule& rule) {
-  Graph result{.dims = graph.dims,
-               .checks = graph.checks,
-               .inputs = graph.inputs,
-               .outputs = graph.outputs,
-               .origins = graph.origins};
+Graph rewrite_graph(const Graph& graph, const Rule& rule, Pinned pinned) {
+  Graph result = graph.without_nodes();
   Builder builder(result);
   std::vector<NodeId> new_ids(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -23,7 +19,7 @@ Graph rewrite_graph(const Graph& graph, const Rule& rule) {
     for (NodeId& operand : node.operands) operand = new_ids[operand];
     builder.set_origins(node.origins);
     builder.set_condition(node.condition);
-    const bool stays = node.op == Op::input || node.op == Op::measure;
+    const bool stays = pinned == Pinned::stay && (is_pinned(node.op) || node.in_place);
     const std::optional<NodeId> replacement = stays ? std::nullopt : rule(builder, node, id);
     new_ids[id] = replacement ? *replacement : result.add(std::move(node));
   }

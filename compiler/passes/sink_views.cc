@@ -19,6 +19,7 @@ std::optional<NodeId> sink(Builder& builder, const Node& node, NodeId /*old_id*/
   if (!is_scalar_op(node.op)) return std::nullopt;
   const auto varying = std::ranges::find_if(node.operands, [&](NodeId x) { return !is_uniform(builder[x]); });
   if (varying == node.operands.end() || !is_plain_view(builder[*varying])) return std::nullopt;
+  if (builder[builder[*varying].operands[0]].in_place) return std::nullopt;  // not all of it may be written
   const std::vector<Expr> index = builder[*varying].index;
   const Shape source_shape = builder.shape(builder[*varying].operands[0]);
   const auto fits = [&](NodeId id) {

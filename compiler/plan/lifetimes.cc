@@ -31,6 +31,41 @@ std::vector<std::vector<int>> find_first_followers(const pb::Plan& plan) {
   return of_launch;
 }
 
+// What is used both inside a loop and outside it must last through every trip. Such a plan has one stream.
+void extend_over_loops(const pb::Plan& plan, std::vector<Lifetime>& lifetimes) {
+  struct Span {
+    int first = 0;
+    int end = 0;
+    int outer = kNone;
+  };
+  std::vector<Span> loops;
+  std::vector<int> innermost;  // for each launch
+  int open = kNone;
+  for (const pb::HostStep& step : plan.steps()) {
+    const auto position = static_cast<int>(step.launches());
+    innermost.resize(position, open);
+    if (step.kind() == pb::HostStep::LOOP) {
+      loops.push_back({position, position, open});
+      open = static_cast<int>(loops.size()) - 1;
+    } else if (step.kind() == pb::HostStep::REPEAT) {
+      loops[open].end = position;
+      open = loops[open].outer;
+    }
+  }
+  if (loops.empty()) return;
+  innermost.resize(plan.launches_size(), kNone);
+  for (Lifetime& lifetime : lifetimes) {
+    const int first = lifetime.written;
+    const int last = lifetime.last_used;
+    for (int i = innermost[first]; i != kNone && loops[i].end <= last; i = loops[i].outer)
+      lifetime.written = loops[i].first;
+    for (int i = innermost[last]; i != kNone && loops[i].first > first; i = loops[i].outer)
+      lifetime.last_used = loops[i].end - 1;
+    lifetime.free_from = {lifetime.last_used + 1};
+  }
+  std::ranges::stable_sort(lifetimes, {}, &Lifetime::written);
+}
+
 }  // namespace
 
 std::vector<Lifetime> find_lifetimes(const pb::Program& program) {
@@ -58,6 +93,7 @@ std::vector<Lifetime> find_lifetimes(const pb::Program& program) {
       }
     }
   }
+  extend_over_loops(plan, lifetimes);
   return lifetimes;
 }
 

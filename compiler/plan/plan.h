@@ -6,6 +6,10 @@
 
 namespace preheat {
 
+// Reorders the launches of a CUDA program so that those of host kernels form as few segments as can be, and lists
+// what each segment copies.
+void plan_segments(pb::Program& program);
+
 // Takes a plan whose launches are in a valid order, with their buffers, flops and bytes. Gives each launch its stream
 // and events, on at most `most_streams` streams, and may reorder them.
 void assign_streams(pb::Program& program, int most_streams);

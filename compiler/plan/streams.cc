@@ -3,6 +3,7 @@
 #include <numeric>
 #include <vector>
 
+#include "plan/dependencies.h"
 #include "plan/plan.h"
 #include "serialize/format.h"
 
@@ -19,7 +20,7 @@ constexpr uint64_t kLongestTime = uint64_t{1} << 36;  // keeps sums from overflo
 constexpr int kNone = -1;
 
 struct Task {
-  std::vector<int> producers;  // the launches that write what it reads, each once
+  std::vector<int> producers;  // the launches that it must follow
   std::vector<int> consumers;
   uint64_t time = 0;
   uint64_t time_to_end = 0;  // along the longest path from its start
@@ -32,19 +33,11 @@ struct Task {
 std::vector<Task> find_tasks(const pb::Program& program) {
   const pb::Plan& plan = program.plan();
   std::vector<Task> tasks(plan.launches_size());
-  std::vector<int> writers(plan.buffers_size(), kNone);
+  std::vector<std::vector<int>> dependencies = find_dependencies(program);
   for (int i = 0; i < plan.launches_size(); ++i) {
     const pb::Launch& launch = plan.launches(i);
-    const pb::Kernel& kernel = program.kernels(static_cast<int>(launch.kernel()));
-    for (int p = 0; p < launch.buffers_size(); ++p) {
-      int& writer = writers[launch.buffers(p)];
-      if (kernel.parameters(p).written()) writer = i;
-      if (writer == kNone || writer == i) continue;
-      std::vector<int>& consumers = tasks[writer].consumers;
-      if (!consumers.empty() && consumers.back() == i) continue;
-      consumers.push_back(i);
-      tasks[i].producers.push_back(writer);
-    }
+    tasks[i].producers = std::move(dependencies[i]);
+    for (const int producer : tasks[i].producers) tasks[producer].consumers.push_back(i);
     const uint64_t work = std::max(launch.flops() / kFlopsPerNanosecond, launch.bytes() / kBytesPerNanosecond);
     tasks[i].time = kLaunchTime + std::min(work, kLongestTime);
   }
@@ -111,12 +104,6 @@ class Scheduler {
   std::vector<Task>& tasks_;
   std::vector<int> last_on_stream_;
 };
-
-void reorder(pb::Plan& plan, const std::vector<int>& order) {
-  google::protobuf::RepeatedPtrField<pb::Launch> launches;
-  for (const int i : order) launches.Add(std::move(*plan.mutable_launches(i)));
-  plan.mutable_launches()->Swap(&launches);
-}
 
 void add_events(pb::Program& program) {
   std::vector<Task> tasks = find_tasks(program);

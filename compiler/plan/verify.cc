@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/error.h"
@@ -27,7 +28,12 @@ class Replay {
 
   void run() {
     check_placement();
-    for (int i = 0; i < plan_.launches_size(); ++i) issue(i);
+    auto step = plan_.steps().begin();
+    for (int i = 0; i <= plan_.launches_size(); ++i) {
+      for (; step != plan_.steps().end() && step->launches() == i; ++step) take_step(*step);
+      if (i < plan_.launches_size()) issue(i);
+    }
+    for (const pb::Segment& segment : plan_.segments()) check_copies(segment);
     check_outputs();
   }
 
@@ -36,9 +42,13 @@ class Replay {
   using Progress = std::vector<int>;
 
   struct BufferState {
-    std::optional<int> writer;
+    std::optional<int> first_writer;
+    std::optional<int> writer;         // the latest
     std::map<uint32_t, int> last_use;  // by stream
     std::optional<uint32_t> overwritten_by;
+    int bytes_last_used = -1;  // by a launch, for another buffer, before this one took them
+    bool is_carried = false;   // a loop changes it for its next trip
+    bool is_stale = false;     // the next trip of a loop that has ended may have overwritten it
   };
 
   struct Holding {
@@ -90,7 +100,7 @@ class Replay {
     }
     for (int p = 0; p < launch.buffers_size(); ++p) {
       if (kernel_of(i).parameters(p).written()) {
-        write(i, launch.buffers(p));
+        write(i, launch.buffers(p), kernel_of(i).parameters(p).updated());
       } else {
         read(i, launch.buffers(p));
       }
@@ -102,26 +112,70 @@ class Replay {
   void read(int i, uint32_t b) {
     if (buffer(b).kind() == pb::Buffer::INPUT || buffer(b).kind() == pb::Buffer::WEIGHT) return;
     BufferState& state = buffers_[b];
-    if (!state.writer) {
-      if (buffer(b).max_bytes() > 0) reject("{} reads buffer {}, which no earlier launch writes", name(i), b);
-      return;
+    if (!state.writer && buffer(b).kind() != pb::Buffer::STATE && buffer(b).max_bytes() > 0) {
+      reject("{} reads buffer {}, which no earlier launch writes", name(i), b);
     }
-    if (!finishes_before(*state.writer, i)) {
+    if (state.is_stale) reject("{} reads buffer {}, which does not last from trip to trip of its loop", name(i), b);
+    if (state.writer && !finishes_before(*state.writer, i)) {
       reject("{} reads buffer {} and does not wait for {}, which writes it", name(i), b, name(*state.writer));
     }
     if (state.overwritten_by) reject_race(b, i, *state.overwritten_by);
     state.last_use[plan_.launches(i).stream()] = i;
   }
 
-  void write(int i, uint32_t b) {
+  void write(int i, uint32_t b, bool in_place) {
     if (buffer(b).kind() == pb::Buffer::INPUT || buffer(b).kind() == pb::Buffer::WEIGHT) {
       reject("{} writes buffer {}, which is an input or a weight", name(i), b);
     }
     BufferState& state = buffers_[b];
-    if (state.writer) reject("{} and {} both write buffer {}", name(*state.writer), name(i), b);
+    if (state.writer && !in_place) reject("{} and {} both write buffer {}", name(*state.writer), name(i), b);
+    for (const auto& [stream, use] : state.last_use) {
+      if (!finishes_before(use, i)) reject("{} changes buffer {} and does not wait for {}", name(i), b, name(use));
+    }
+    if (state.writer) read(i, b);
     state.writer = i;
     state.last_use[plan_.launches(i).stream()] = i;
+    if (state.first_writer) return;
+    state.first_writer = i;
     if (buffer(b).kind() == pb::Buffer::ARENA && buffer(b).max_bytes() > 0) take_bytes(i, b);
+  }
+
+  void take_step(const pb::HostStep& step) {
+    const auto position = static_cast<int>(step.launches());
+    if (step.kind() == pb::HostStep::LOOP) return loop_starts_.push_back(position);
+    if (step.kind() == pb::HostStep::MEASURE) {
+      const BufferState& state = buffers_.at(step.buffer());
+      if (!state.writer || state.overwritten_by) reject("the host reads buffer {}, which holds nothing", step.buffer());
+      return;
+    }
+    // Another trip needs what came before the loop to be whole, and overwrites what shares bytes within it.
+    const int start = loop_starts_.back();
+    loop_starts_.pop_back();
+    for (int i = start; i < position; ++i) {
+      for (const uint32_t b : plan_.launches(i).buffers()) {
+        BufferState& state = buffers_[b];
+        if (state.overwritten_by && state.first_writer < start) reject_race(b, i, *state.overwritten_by);
+        state.is_carried |= state.first_writer < start && state.writer >= start;
+        state.is_stale |= state.bytes_last_used >= start;
+      }
+    }
+  }
+
+  void check_copies(const pb::Segment& segment) const {
+    std::set<uint32_t> on_host(segment.downloads().begin(), segment.downloads().end());
+    for (auto i = static_cast<int>(segment.first()); i < segment.end(); ++i) {
+      for (int p = 0; p < plan_.launches(i).buffers_size(); ++p) {
+        const uint32_t b = plan_.launches(i).buffers(p);
+        const pb::Parameter& parameter = kernel_of(i).parameters(p);
+        if (buffer(b).kind() == pb::Buffer::INPUT || buffer(b).kind() == pb::Buffer::WEIGHT) continue;
+        if (on_host.insert(b).second && (!parameter.written() || parameter.updated()))
+          reject("{} reads buffer {}, which is not copied to the host", name(i), b);
+        const bool stays = buffer(b).kind() == pb::Buffer::ARENA && !buffers_[b].is_carried &&
+                           buffers_[b].last_use.begin()->second < segment.end();
+        if (parameter.written() && !stays && std::ranges::count(segment.uploads(), b) == 0)
+          reject("{} writes buffer {}, which is not copied to the GPU", name(i), b);
+      }
+    }
   }
 
   // Only the latest holder of each byte is looked at: the holders before it had finished when it was written.
@@ -134,6 +188,7 @@ class Replay {
       const uint32_t holder = holding->second.buffer;
       for (const auto& [stream, use] : buffers_[holder].last_use) {
         if (!finishes_before(use, i)) reject_race(holder, use, b);
+        buffers_[b].bytes_last_used = std::max(buffers_[b].bytes_last_used, use);
       }
       buffers_[holder].overwritten_by = b;
     }
@@ -158,6 +213,7 @@ class Replay {
 
   void check_outputs() const {
     std::vector<bool> ready(program_.outputs_size());
+    for (const pb::State& state : program_.states()) ready.at(state.output()) = true;
     for (uint32_t b = 0; b < buffers_.size(); ++b) {
       if (buffer(b).kind() != pb::Buffer::OUTPUT) continue;
       if (buffer(b).index() >= ready.size()) reject("buffer {} is an output that the program lacks", b);
@@ -175,6 +231,7 @@ class Replay {
   std::map<uint32_t, Progress> event_progress_;
   std::vector<BufferState> buffers_;
   std::map<uint64_t, Holding> holdings_;  // by their first byte
+  std::vector<int> loop_starts_;
 };
 
 }  // namespace

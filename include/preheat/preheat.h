@@ -58,6 +58,8 @@ class Model {
   const std::string& target() const;
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  // The inputs that --state ties to outputs. Neither end is among inputs() or outputs().
+  const std::vector<TensorInfo>& states() const;
 
   struct Impl;
   explicit Model(std::shared_ptr<const Impl> impl);
@@ -72,7 +74,7 @@ struct ContextOptions {
   bool use_graph = true;  // on CUDA, replay a graph; otherwise launch each kernel
 };
 
-// The working memory of one run at a time. It keeps its Model alive. Use one Context for each thread.
+// The states, and the working memory of one run at a time. It keeps its Model alive. Use one Context for each thread.
 class Context {
  public:
   explicit Context(const Model& model, const ContextOptions& options = {});
@@ -81,7 +83,14 @@ class Context {
   ~Context();
 
   // Inputs are matched by name. The outputs, in the model's order, belong to the Context until its next run.
+  // A state is as the last run left it, unless it is among the inputs. At first it is empty, or zeros.
   std::span<const TensorView> run(std::span<const TensorView> inputs);
+
+  // Makes every state as it was at first.
+  void reset();
+  // Copies the states to the host, as inputs that would restore them; none before a first run. The copies belong to
+  // the Context until the next call of this.
+  std::span<const TensorView> read_states();
 
  private:
   struct Impl;

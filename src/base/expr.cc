@@ -132,6 +132,7 @@ Expr divide_rest(const Expr& a, const Expr& divisor) {
   if (const std::vector<Term> single = all_terms(divisor); single.size() == 1) {
     for (const Term& shared : shared_factors(a, single[0])) {
       const Expr factor = Expr::from_terms({shared});
+      if (bounds(factor).low < 0) continue;  // as in -4*(-n/4), where only the product is positive
       const auto [multiples, rest] = take_multiples(a, factor);
       const Expr reduced = multiples + floor_div(rest, factor);
       if (is_below(rest, factor) || reduced.terms().size() < multiples.terms().size()) {

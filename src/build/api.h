@@ -105,8 +105,8 @@ class BuildLibrary {
   virtual std::vector<TensorCheck> compare(const Cache& cache, const BuildJob& job, std::span<const TensorView> inputs,
                                            std::span<const TensorView> outputs) const = 0;
 
-  // Nothing if this machine has no toolchain for the target.
-  virtual std::optional<std::string> toolchain_identity(const Target& target) const = 0;
+  // Nothing if this machine has no toolchain for the request.
+  virtual std::optional<std::string> toolchain_identity(const pb::Request& request) const = 0;
 
   // check_store() with the plan verifier, and the index.
   virtual VerifyResult verify(const Store& store, bool repair, BuildObserver& observer) const = 0;

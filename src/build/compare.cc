@@ -16,6 +16,25 @@ Array find_array(std::span<const TensorView> tensors, const std::string& name) {
   return to_array(*std::ranges::find(tensors, name, &TensorView::name));
 }
 
+// A state that is not given is as a Context has it at first.
+std::vector<Array> arrays_for(const Graph& graph, std::span<const TensorView> inputs) {
+  const auto is_given = [&](const Port& port) { return std::ranges::count(inputs, port.name, &TensorView::name) > 0; };
+  std::vector<int64_t> dims(graph.dims.size());
+  std::vector<Array> arrays;
+  for (const Port& port : graph.inputs) {
+    arrays.push_back(is_given(port) ? find_array(inputs, port.name) : Array{graph[port.node].dtype});
+    for (size_t axis = 0; axis < arrays.back().shape.size(); ++axis) {
+      if (const Atom* dim = graph[port.node].shape[axis].as_atom()) dims[dim->id] = arrays.back().shape[axis];
+    }
+  }
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (is_given(graph.inputs[i])) continue;
+    arrays[i] = evaluate_node({.op = Op::splat, .dtype = arrays[i].dtype, .shape = graph[graph.inputs[i].node].shape},
+                              {}, dims);
+  }
+  return arrays;
+}
+
 void measure_error(TensorCheck& check, const Array& actual, const Array& expected) {
   bool agrees = actual.shape == expected.shape;
   double error = 0;
@@ -40,9 +59,7 @@ void measure_error(TensorCheck& check, const Array& actual, const Array& expecte
 std::vector<TensorCheck> compare(const SourceModel& model, const ProgramOptions& options,
                                  std::span<const TensorView> inputs, std::span<const TensorView> outputs) {
   const Graph graph = model.import(make_request(model.files().digest(), Target(), options), options.bindings);
-  std::vector<Array> given;
-  for (const Port& input : graph.inputs) given.push_back(find_array(inputs, input.name));
-  const std::vector<Array> expected = interpret(graph, given);
+  const std::vector<Array> expected = interpret(graph, arrays_for(graph, inputs));
 
   const Precision precision = options.precision.value_or(Precision::model);
   const bool is_reduced = (precision != Precision::model && precision != Precision::f32) ||

@@ -15,7 +15,7 @@ const TensorView* find_input(std::span<const TensorView> inputs, const std::stri
 }
 
 void check_names(const std::vector<DeclaredInput>& declared, const ProgramOptions& options,
-                 std::span<const TensorView> inputs) {
+                 const std::set<std::string>& states, std::span<const TensorView> inputs) {
   std::string names;
   for (const DeclaredInput& input : declared) names += (names.empty() ? "" : ", ") + quote(input.name);
   for (const TensorView& tensor : inputs) {
@@ -24,7 +24,9 @@ void check_names(const std::vector<DeclaredInput>& declared, const ProgramOption
          names.empty() ? "none" : names);
   }
   for (const DeclaredInput& input : declared) {
-    if (find_input(inputs, input.name) != nullptr || options.bindings.contains(input.name)) continue;
+    if (find_input(inputs, input.name) != nullptr || options.bindings.contains(input.name) ||
+        states.contains(input.name))
+      continue;
     fail(ErrorKind::invalid, "the input {} is missing; give each of {}", quote(input.name), names);
   }
 }
@@ -33,10 +35,14 @@ void check_names(const std::vector<DeclaredInput>& declared, const ProgramOption
 class Fitter {
  public:
   Fitter(const SourceModel& model, const ProgramOptions& given, std::span<const TensorView> inputs)
-      : model_(model), declared_(model.onnx().inputs()), given_(given), inputs_(inputs) {}
+      : model_(model),
+        declared_(model.onnx().inputs()),
+        states_(model.onnx().state_inputs(given.states)),
+        given_(given),
+        inputs_(inputs) {}
 
   ProgramOptions run() {
-    check_names(declared_, given_, inputs_);
+    check_names(declared_, given_, states_, inputs_);
     ProgramOptions options = bind_what_decides_shapes();
     widen_dims(options);
     return options;
@@ -47,7 +53,7 @@ class Fitter {
     ProgramOptions options = given_;
     std::map<std::string, const TensorView*> sized_by;
     for (const DeclaredInput& input : declared_) {
-      if (options.bindings.contains(input.name)) continue;
+      if (options.bindings.contains(input.name) || find_input(inputs_, input.name) == nullptr) continue;
       const TensorView& tensor = *find_input(inputs_, input.name);
       const Axes axes = complete_axes(input, tensor, options);
       for (size_t axis = 0; axis < axes.size(); ++axis) {
@@ -65,7 +71,28 @@ class Fitter {
              range.min, quote(first->name), size, quote(tensor.name));
       }
     }
+    for (const std::string& dim : dims_of_states_alone(options)) {
+      if (given_.dims.contains(dim)) continue;
+      Range& range = options.dims[dim];
+      range = {0, std::max<int64_t>(range.max, 1)};  // it starts empty, and grows
+    }
     return options;
+  }
+
+  std::set<std::string> dims_of_states_alone(const ProgramOptions& options) const {
+    std::set<std::string> dims;
+    for (const bool of_state : {true, false}) {
+      for (const DeclaredInput& input : declared_) {
+        if (states_.contains(input.name) != of_state) continue;
+        const auto replaced = options.shapes.find(input.name);
+        for (const std::string& axis :
+             replaced != options.shapes.end() ? replaced->second : input.shape.value_or(Axes())) {
+          if (of_state && !axis.empty() && !parse_size(axis)) dims.insert(axis);
+          if (!of_state) dims.erase(axis);
+        }
+      }
+    }
+    return dims;
   }
 
   static Axes complete_axes(const DeclaredInput& input, const TensorView& tensor, ProgramOptions& options) {
@@ -96,7 +123,9 @@ class Fitter {
         return options;
       } catch (const UnboundInputs& error) {
         const size_t bound_before = given_.bindings.size();
-        for (const std::string& name : error.inputs) given_.bindings.emplace(name, *find_input(inputs_, name));
+        for (const std::string& name : error.inputs) {
+          if (!states_.contains(name)) given_.bindings.emplace(name, *find_input(inputs_, name));
+        }
         if (given_.bindings.size() == bound_before) throw;
       }
     }
@@ -128,6 +157,7 @@ class Fitter {
 
   const SourceModel& model_;
   const std::vector<DeclaredInput> declared_;
+  const std::set<std::string> states_;
   ProgramOptions given_;
   std::span<const TensorView> inputs_;
 };

@@ -1,5 +1,6 @@
 #include "build/api.h"
 #include "build/model_queries.h"
+#include "build/request_toolchain.h"
 #include "build/variant_builder.h"
 #include "cache/publish.h"
 #include "index/kernel_cache.h"
@@ -64,9 +65,9 @@ class Library final : public BuildLibrary {
     return preheat::compare(SourceModel(cache, job.model_path), job.options, inputs, outputs);
   }
 
-  std::optional<std::string> toolchain_identity(const Target& target) const override {
+  std::optional<std::string> toolchain_identity(const pb::Request& request) const override {
     try {
-      return open_toolchain(target)->identity();
+      return open_toolchain_for(request)->identity();
     } catch (const NoToolchain&) {
       return std::nullopt;
     }

@@ -13,11 +13,13 @@ SourceModel::SourceModel(const Cache& cache, const std::string& path)
 }
 
 Graph SourceModel::import(const pb::Request& request, const std::map<std::string, TensorView>& bindings) const {
-  ImportOptions options = {.kept = {request.kept().begin(), request.kept().end()}};
-  for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
-  for (const pb::InputShape& shape : request.shapes()) {
-    options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};
-  }
+  const ProgramOptions given = options_of(request);
+  ImportOptions options = {.shapes = given.shapes,
+                           .kept = {given.kept.begin(), given.kept.end()},
+                           .states = given.states,
+                           .most_trips = given.max_trips,
+                           .custom_ops = given.custom_ops};
+  for (const auto& [name, range] : given.dims) options.dims[name] = {range.min, range.max};
   for (const pb::Binding& binding : request.bindings()) {
     // A copy, since the values may lie in a mapped file that changes.
     TensorView tensor = bindings.at(binding.input());

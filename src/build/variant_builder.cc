@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "build/request_toolchain.h"
 #include "cache/load.h"
 #include "cache/lock.h"
 #include "cache/publish.h"
@@ -75,7 +76,7 @@ void VariantBuilder::report(std::string_view stage, uint64_t done, uint64_t tota
 }
 
 const Toolchain& VariantBuilder::toolchain() {
-  if (!toolchain_) toolchain_ = open_toolchain(parse_target(request_.target()));
+  if (!toolchain_) toolchain_ = open_toolchain_for(request_);
   return *toolchain_;
 }
 
@@ -120,7 +121,8 @@ Compilation VariantBuilder::compile_graph(Graph graph) const {
   report("optimising and planning");
   const CompileOptions options = {.target = parse_target(request_.target()),
                                   .precision = parse_precision(request_.precision()),
-                                  .streams = static_cast<int>(request_.streams())};
+                                  .streams = static_cast<int>(request_.streams()),
+                                  .host_level = host_kernel_level()};
   std::string folder = job_.dump_folder;
   if (folder.empty()) return compile(std::move(graph), options);
   if (job_.targets.size() > 1) {
@@ -131,8 +133,9 @@ Compilation VariantBuilder::compile_graph(Graph graph) const {
   return compile(std::move(graph), options, dump_into(folder));
 }
 
-std::vector<std::string> VariantBuilder::compile_kernels(const Store& store, const std::vector<std::string>& sources,
+std::vector<std::string> VariantBuilder::compile_kernels(const Store& store, const Compilation& compilation,
                                                          BuiltVariant& built) {
+  const std::vector<std::string>& sources = compilation.sources;
   const Toolchain& tool = toolchain();
   const KernelCache cache(store, [&](const std::string& message) { observer_.warn(message); });
   std::vector<std::string> keys;
@@ -155,7 +158,7 @@ std::vector<std::string> VariantBuilder::compile_kernels(const Store& store, con
   report("compiling kernels", 0, missing.size());
   parallel_for(missing.size(), [&](size_t task) {
     const size_t i = missing[task];
-    objects[i] = tool.compile(sources[i]);
+    objects[i] = compile_kernel(tool, compilation.program.kernels(static_cast<int>(i)), sources[i]);
     compiled[task] = {keys[i], objects[i]};
     report("compiling kernels", ++done, missing.size());
   });
@@ -202,7 +205,7 @@ BuiltVariant VariantBuilder::compile_and_publish(const Store& store, Graph graph
 
   const WritingScope writing(observer_);
   Transaction transaction(store, [&] { report("waiting for the store"); });
-  const std::vector<std::string> objects = compile_kernels(store, compilation.sources, built);
+  const std::vector<std::string> objects = compile_kernels(store, compilation, built);
   report("linking");
   *program.mutable_code() = transaction.add_blob(toolchain().link(objects, program));
   write_weights(compilation, transaction);

@@ -40,8 +40,7 @@ class VariantBuilder {
   std::optional<BuiltVariant> find_stored();
   Graph import_graph() const;
   Compilation compile_graph(Graph graph) const;
-  std::vector<std::string> compile_kernels(const Store& store, const std::vector<std::string>& sources,
-                                           BuiltVariant& built);
+  std::vector<std::string> compile_kernels(const Store& store, const Compilation& compilation, BuiltVariant& built);
   void write_weights(Compilation& compilation, Transaction& transaction) const;
   pb::Variant describe_variant(Transaction& transaction);
   BuiltVariant compile_and_publish(const Store& store, Graph graph);

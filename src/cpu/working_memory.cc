@@ -17,7 +17,7 @@ constexpr uint64_t kLeastForHugePages = 256 << 10;
 
 }  // namespace
 
-WorkingMemory::WorkingMemory(uint64_t bytes) : mapped_bytes_(round_up(bytes, kHugePage) + kHugePage) {
+WorkingMemory::WorkingMemory(uint64_t bytes, Use use) : mapped_bytes_(round_up(bytes, kHugePage) + kHugePage) {
   mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping_ == MAP_FAILED) {
     fail(ErrorKind::failed, "cannot reserve {} MiB of working memory: {}; build with smaller --dim ranges", bytes >> 20,
@@ -26,7 +26,8 @@ WorkingMemory::WorkingMemory(uint64_t bytes) : mapped_bytes_(round_up(bytes, kHu
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   data_ = static_cast<std::byte*>(mapping_) + (round_up(address, kHugePage) - address);
   // One fault in place of 512 keeps the first run close to a steady one. It is advice, so a refusal is no error.
-  if (bytes >= kLeastForHugePages) madvise(data_, round_up(bytes, kHugePage), MADV_HUGEPAGE);
+  if (bytes < kLeastForHugePages) return;
+  madvise(data_, round_up(bytes, kHugePage), use == Use::dense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 WorkingMemory::~WorkingMemory() { munmap(mapping_, mapped_bytes_); }

@@ -9,7 +9,9 @@ namespace preheat {
 // in little memory.
 class WorkingMemory {
  public:
-  explicit WorkingMemory(uint64_t bytes);
+  enum class Use { dense, sparse };
+
+  explicit WorkingMemory(uint64_t bytes, Use use = Use::dense);
   WorkingMemory(const WorkingMemory&) = delete;
   ~WorkingMemory();
 

@@ -4,41 +4,14 @@
 
 #include "base/error.h"
 #include "cuda/launcher.h"
+#include "cuda/segments.h"
+#include "cuda/staging.h"
 #include "device/layout.h"
 #include "serialize/exprs.h"
 #include "serialize/format.h"
 
 namespace preheat {
 namespace {
-
-constexpr uint64_t kHostAlignment = 64;
-
-// Pinned memory for tensors of their actual sizes. It grows as needed: pinning the upper bounds could take seconds.
-class Staging {
- public:
-  explicit Staging(size_t tensors) : offsets_(tensors) {}
-
-  // Discards the contents.
-  template <typename Size>
-  void arrange(const GpuContext& context, const Size& bytes_of) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < offsets_.size(); ++i) {
-      offsets_[i] = bytes;
-      bytes += round_up(bytes_of(i), kHostAlignment);
-    }
-    if (bytes <= capacity_ && memory_.get() != nullptr) return;
-    const uint64_t capacity = std::max(bytes, capacity_ + capacity_ / 2);
-    memory_ = context.allocate_pinned(capacity);
-    capacity_ = capacity;
-  }
-
-  char* at(size_t tensor) const { return static_cast<char*>(memory_.get()) + offsets_[tensor]; }
-
- private:
-  std::vector<uint64_t> offsets_;
-  Owned<void*> memory_;
-  uint64_t capacity_ = 0;
-};
 
 std::vector<int64_t> upper_bounds(const pb::Program& program) {
   std::vector<int64_t> values;
@@ -48,29 +21,23 @@ std::vector<int64_t> upper_bounds(const pb::Program& program) {
 
 class CudaExecutor : public Executor {
  public:
-  CudaExecutor(const ResidentProgram& resident, bool use_graph)
-      : context_(resident.context),
+  CudaExecutor(const ResidentProgram& resident, const ContextOptions& options)
+      : plan_(resident.program.plan()),
+        context_(resident.context),
         driver_(context_.driver()),
         layout_(resident.program, buffer_alignment(DeviceKind::cuda)),
-        block_(context_.allocate(layout_.bytes(), "a run at the largest dims")),
+        block_(context_.allocate(layout_.bytes() + layout_.state_bytes(), "a run at the largest dims")),
         inputs_(resident.program.inputs_size()),
         outputs_(resident.program.outputs_size()),
         stream_(context_.make_stream()) {
-    const pb::Program& program = resident.program;
-    const pb::Plan& plan = program.plan();
-    std::vector<KernelCall> calls = make_calls(resident);
-    const std::vector<int64_t> largest = upper_bounds(program);
-    size_t next = 0;
-    for (int i = 0; i <= plan.measures_size(); ++i) {
-      const bool is_last = i == plan.measures_size();
-      std::vector<KernelCall> own;
-      while (next < (is_last ? calls.size() : plan.measures(i).launches())) own.push_back(std::move(calls[next++]));
-      Stage& stage = stages_.emplace_back();
-      stage.launcher = use_graph ? make_graph_launcher(context_, plan, std::move(own), stream_.get(), largest)
-                                 : make_stream_launcher(context_, plan, std::move(own), stream_.get());
-      if (!is_last) stage.measured = block_.get() + plan.buffers(static_cast<int>(plan.measures(i).buffer())).offset();
+    for (const pb::Buffer& buffer : plan_.buffers()) {
+      const CUdeviceptr block = buffer.kind() == pb::Buffer::STATE ? states() : block_.get();
+      addresses_.push_back(buffer.kind() == pb::Buffer::WEIGHT ? resident.weight_packs[buffer.index()] + buffer.offset()
+                                                               : block + layout_.offset_of(buffer));
     }
-    if (stages_.size() > 1) measured_ = context_.allocate_pinned(sizeof(int64_t));
+    if (!plan_.segments().empty()) segments_.emplace(resident, addresses_, inputs_, stream_.get(), options.threads);
+    make_launchers(resident, options.use_graph);
+    if (!plan_.steps().empty()) measured_ = context_.allocate_pinned(sizeof(int64_t));
     driver_.check(driver_.cuStreamSynchronize(stream_.get()), "prepare the program");
   }
 
@@ -90,33 +57,66 @@ class CudaExecutor : public Executor {
 
   const void* output(size_t index) const override { return outputs_.at(index); }
 
- private:
-  // The launches up to a measure, or to the end.
-  struct Stage {
-    std::unique_ptr<Launcher> launcher;
-    std::vector<int64_t> bound_values;
-    CUdeviceptr measured = 0;
-  };
-
-  std::vector<KernelCall> make_calls(const ResidentProgram& resident) const {
-    const pb::Plan& plan = resident.program.plan();
-    std::vector<CUdeviceptr> addresses;
-    for (const pb::Buffer& buffer : plan.buffers()) {
-      addresses.push_back(buffer.kind() == pb::Buffer::WEIGHT ? resident.weight_packs[buffer.index()] + buffer.offset()
-                                                              : block_.get() + layout_.offset_of(buffer));
-    }
-    std::vector<KernelCall> calls;
-    for (const pb::Launch& launch : plan.launches()) {
-      calls.emplace_back(resident.program, launch, resident.functions[launch.kernel()], addresses);
-    }
-    return calls;
+  void write_state(const StateRuns& runs, const char* from) override {
+    copy_runs(runs, "copy a state to the GPU", [&](CUdeviceptr device, uint64_t offset) {
+      return driver_.cuMemcpyHtoDAsync(device, from + offset, runs.bytes, stream_.get());
+    });
   }
 
-  static void bind(Stage& stage, std::span<const int64_t> values) {
-    if (std::ranges::equal(values, stage.bound_values)) return;
-    stage.bound_values.clear();  // a failure leaves the launcher partly bound
-    stage.launcher->bind(values);
-    stage.bound_values.assign(values.begin(), values.end());
+  void read_state(const StateRuns& runs, char* to) override {
+    copy_runs(runs, "copy a state from the GPU", [&](CUdeviceptr device, uint64_t offset) {
+      return driver_.cuMemcpyDtoHAsync(to + offset, device, runs.bytes, stream_.get());
+    });
+  }
+
+ private:
+  struct Stretch {
+    std::vector<std::unique_ptr<Launcher>> launchers;  // the GPU's and the host's, in turn
+    std::vector<int64_t> bound_values;
+  };
+
+  CUdeviceptr states() const { return block_.get() + layout_.bytes(); }
+
+  template <typename Copy>
+  void copy_runs(const StateRuns& runs, std::string_view action, const Copy& copy) {
+    if (runs.offsets.empty()) return;
+    const GpuContext::Scope scope(context_);
+    const CUdeviceptr start = states() + layout_.state(runs.state).offset;
+    for (size_t i = 0; i < runs.offsets.size(); ++i)
+      driver_.check(copy(start + runs.offsets[i], i * runs.bytes), action);
+    driver_.check(driver_.cuStreamSynchronize(stream_.get()), action);
+  }
+
+  void make_launchers(const ResidentProgram& resident, bool use_graph) {
+    const std::vector<int64_t> largest = upper_bounds(resident.program);
+    auto segment = plan_.segments().begin();
+    for (int i = 0; i <= plan_.steps_size(); ++i) {
+      std::vector<std::unique_ptr<Launcher>>& launchers = stretches_.emplace_back().launchers;
+      for (auto [next, end] = stretch_of(plan_, i); next < end;) {
+        const int gpu_end = segment == plan_.segments().end() ? end : std::min<int>(end, segment->first());
+        if (next == gpu_end) {
+          launchers.push_back(segments_->make_launcher(*segment));
+          next = static_cast<int>(segment++->end());
+          continue;
+        }
+        std::vector<KernelCall> calls;
+        for (; next < gpu_end; ++next) {
+          const pb::Launch& launch = plan_.launches(next);
+          calls.emplace_back(resident.program, launch, resident.functions[launch.kernel()], addresses_);
+        }
+        launchers.push_back(use_graph ? make_graph_launcher(context_, plan_, std::move(calls), stream_.get(), largest)
+                                      : make_stream_launcher(context_, plan_, std::move(calls), stream_.get()));
+      }
+    }
+  }
+
+  static void launch(Stretch& stretch, std::span<const int64_t> values) {
+    if (!std::ranges::equal(values, stretch.bound_values)) {
+      stretch.bound_values.clear();  // a failure leaves the launchers partly bound
+      for (const std::unique_ptr<Launcher>& launcher : stretch.launchers) launcher->bind(values);
+      stretch.bound_values.assign(values.begin(), values.end());
+    }
+    for (const std::unique_ptr<Launcher>& launcher : stretch.launchers) launcher->launch();
   }
 
   int64_t read_measure(CUdeviceptr address) {
@@ -133,10 +133,12 @@ class CudaExecutor : public Executor {
       driver_.check(driver_.cuMemcpyHtoDAsync(to, inputs_.at(i), call.inputs[i].size(), stream_.get()),
                     "copy an input to the GPU");
     }
-    for (Stage& stage : stages_) {
-      bind(stage, call.values);
-      stage.launcher->launch();
-      if (&stage != &stages_.back()) call.measures->take_measure(read_measure(stage.measured));
+    for (int stretch = 0;;) {
+      launch(stretches_[stretch], call.values);
+      if (stretch == plan_.steps_size()) break;
+      const pb::HostStep& step = plan_.steps(stretch);
+      const bool measures = step.kind() == pb::HostStep::MEASURE;
+      stretch = call.stepper->take_step(stretch, measures ? read_measure(addresses_[step.buffer()]) : 0);
     }
     outputs_.arrange(context_, [&](size_t i) { return call.output_bytes[i]; });
     for (size_t i = 0; i < call.output_bytes.size(); ++i) {
@@ -147,22 +149,25 @@ class CudaExecutor : public Executor {
     }
   }
 
+  const pb::Plan& plan_;
   const GpuContext& context_;
   const Driver& driver_;
   const Layout layout_;
-  const Owned<CUdeviceptr> block_;
+  const Owned<CUdeviceptr> block_;      // then the states
+  std::vector<CUdeviceptr> addresses_;  // of the plan's buffers
   Staging inputs_;
   Staging outputs_;
   const Owned<CUstream> stream_;
-  std::vector<Stage> stages_;
+  std::optional<SegmentRunner> segments_;
+  std::vector<Stretch> stretches_;
   Owned<void*> measured_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cuda_executor(const ResidentProgram& resident, bool use_graph) {
+std::unique_ptr<Executor> make_cuda_executor(const ResidentProgram& resident, const ContextOptions& options) {
   const GpuContext::Scope scope(resident.context);
-  return std::make_unique<CudaExecutor>(resident, use_graph);
+  return std::make_unique<CudaExecutor>(resident, options);
 }
 
 }  // namespace preheat

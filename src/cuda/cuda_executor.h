@@ -3,6 +3,8 @@
 #include <memory>
 #include <span>
 
+#include "base/bytes.h"
+#include "cpu/cpu_launcher.h"
 #include "cuda/gpu_context.h"
 #include "device/device.h"
 #include "program.pb.h"
@@ -15,8 +17,10 @@ struct ResidentProgram {
   const GpuContext& context;
   std::span<const CUfunction> functions;  // one for each kernel
   std::span<const CUdeviceptr> weight_packs;
+  const CpuKernels* host_kernels = nullptr;
+  std::span<const Bytes> host_weight_packs;  // where there are host kernels
 };
 
-std::unique_ptr<Executor> make_cuda_executor(const ResidentProgram& resident, bool use_graph);
+std::unique_ptr<Executor> make_cuda_executor(const ResidentProgram& resident, const ContextOptions& options);
 
 }  // namespace preheat

@@ -39,8 +39,14 @@ class CudaProgram : public LoadedProgram {
     auto upload = std::async(std::launch::async, [&] { return upload_weights(context_, image.weight_packs); });
     const GpuContext::Scope scope(context_);
     for (const pb::Kernel& kernel : program_.kernels()) {
+      functions_.emplace_back();
+      if (kernel.on_host()) continue;
       const CudaModule module = module_of(kernel, image.code.view);
-      functions_.push_back(load_kernel(kernel, use_cubins ? module.cubin : module.ptx));
+      functions_.back() = load_kernel(kernel, use_cubins ? module.cubin : module.ptx);
+    }
+    if (!program_.host_target().empty()) {
+      host_kernels_ = std::make_unique<CpuKernels>(program_, image.code.view);
+      host_weight_packs_ = image.weight_packs;
     }
     phases.end("code");
     weights_ = upload.get();
@@ -48,7 +54,8 @@ class CudaProgram : public LoadedProgram {
   }
 
   std::unique_ptr<Executor> make_executor(const ContextOptions& options) const override {
-    return make_cuda_executor({program_, context_, functions_, weights_.packs}, options.use_graph);
+    return make_cuda_executor({program_, context_, functions_, weights_.packs, host_kernels_.get(), host_weight_packs_},
+                              options);
   }
 
  private:
@@ -75,6 +82,8 @@ class CudaProgram : public LoadedProgram {
   std::vector<Owned<CUmodule>> modules_;
   std::vector<CUfunction> functions_;
   DeviceWeights weights_;
+  std::unique_ptr<CpuKernels> host_kernels_;
+  std::vector<Bytes> host_weight_packs_;
 };
 
 }  // namespace

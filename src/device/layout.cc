@@ -10,28 +10,34 @@ namespace preheat {
 Layout::Layout(const pb::Program& program, uint64_t alignment)
     : inputs_(program.inputs_size()),
       outputs_(program.outputs_size()),
+      states_(program.states_size()),
       bytes_(round_up(program.plan().arena_bytes(), alignment)) {
   for (const pb::Buffer& buffer : program.plan().buffers()) {
-    if (buffer.kind() != pb::Buffer::INPUT && buffer.kind() != pb::Buffer::OUTPUT) continue;
-    Slot& slot = (buffer.kind() == pb::Buffer::INPUT ? inputs_ : outputs_)[buffer.index()];
+    if (buffer.kind() == pb::Buffer::ARENA || buffer.kind() == pb::Buffer::WEIGHT) continue;
+    Slot& slot = (buffer.kind() == pb::Buffer::INPUT    ? inputs_
+                  : buffer.kind() == pb::Buffer::OUTPUT ? outputs_
+                                                        : states_)[buffer.index()];
     slot.capacity = std::max(slot.capacity, buffer.max_bytes());
   }
-  const auto append = [&](Slot& slot) {
-    slot.offset = bytes_;
-    bytes_ += round_up(slot.capacity, alignment);
-    if (bytes_ > kMostBytes) {
+  const auto append = [&](std::vector<Slot>& slots, uint64_t& end) {
+    for (Slot& slot : slots) {
+      slot.offset = end;
+      end += round_up(slot.capacity, alignment);
+      if (end <= kMostBytes) continue;
       fail(ErrorKind::failed, "the program needs more than {} TiB of memory; build it with smaller --dim ranges",
            kMostBytes >> 40);
     }
   };
-  std::ranges::for_each(outputs_, append);
+  append(outputs_, bytes_);
   inputs_offset_ = bytes_;
-  std::ranges::for_each(inputs_, append);
+  append(inputs_, bytes_);
+  append(states_, state_bytes_);
 }
 
 uint64_t Layout::offset_of(const pb::Buffer& buffer) const {
   if (buffer.kind() == pb::Buffer::INPUT) return inputs_[buffer.index()].offset;
   if (buffer.kind() == pb::Buffer::OUTPUT) return outputs_[buffer.index()].offset;
+  if (buffer.kind() == pb::Buffer::STATE) return states_[buffer.index()].offset;
   return buffer.offset();
 }
 

@@ -19,6 +19,10 @@ Binder::Binder(const pb::Program& program)
     : program_(program),
       layout_(program, 1),
       given_(program.inputs_size()),
+      is_state_(program.inputs_size()),
+      is_state_output_(program.outputs_size()),
+      is_held_(program.inputs_size()),
+      partners_(program.plan().steps_size()),
       sources_(program.dims_size()),
       values_(program.exprs_size()),
       stages_(stages_of_exprs(program)),
@@ -27,44 +31,98 @@ Binder::Binder(const pb::Program& program)
   for (int i = 0; i < program.inputs_size(); ++i) input_by_name_[program.inputs(i).name()] = i;
   for (const pb::Dim& dim : program.dims()) dims_.push_back(dim.min());  // one with a single value may be no axis
   for (const pb::Tensor& output : program.outputs()) shape_.reserve(output.shape_exprs_size());
+  for (const pb::State& state : program.states()) is_state_[state.input()] = is_state_output_[state.output()] = true;
+  std::vector<int> open;
+  for (int i = 0; i < program.plan().steps_size(); ++i) {
+    if (program.plan().steps(i).kind() == pb::HostStep::LOOP) open.push_back(i);
+    if (program.plan().steps(i).kind() != pb::HostStep::REPEAT) continue;
+    partners_[partners_[i] = open.back()] = i;
+    open.pop_back();
+  }
 }
 
-Call Binder::bind(std::span<const TensorView> given) {
+Call Binder::bind(std::span<const TensorView> given, std::span<const TensorView> held) {
   stage_ = 0;
   match_names(given);
   std::ranges::fill(sources_, Source{});
   for (int i = 0; i < program_.inputs_size(); ++i) {
+    is_held_[i] = given_[i] == nullptr;
+    if (is_held_[i]) continue;
     check_type(i);
     check_axes(i, /*fixed=*/true);
     read_dims(i);
   }
+  take_states(held);
   evaluate_exprs(program_, dims_, values_);
-  for (int i = 0; i < program_.inputs_size(); ++i) check_axes(i, /*fixed=*/false);
+  for (int i = 0; i < program_.inputs_size(); ++i) {
+    if (given_[i] != nullptr) check_axes(i, /*fixed=*/false);
+  }
   finish_stage();
-  for (int i = 0; i < program_.inputs_size(); ++i) measure_input(i);
+  for (int i = 0; i < program_.inputs_size(); ++i) {
+    if (!is_held_[i]) measure_input(i);
+  }
   return {values_, inputs_, output_bytes_, this};
 }
 
-void Binder::take_measure(int64_t value) {
-  const uint32_t index = program_.plan().measures(stage_++).dim();
+// A dim that only states have is 0 at first.
+void Binder::take_states(std::span<const TensorView> held) {
+  for (int i = 0; i < program_.states_size(); ++i) {
+    const auto input = static_cast<int>(program_.states(i).input());
+    if (!is_held_[input]) continue;
+    if (!held.empty()) {
+      given_[input] = &held[i];
+      check_axes(input, /*fixed=*/true);
+      read_dims(input);
+      continue;
+    }
+    for (const uint32_t index : program_.inputs(input).shape_exprs()) {
+      const pb::Expr& e = program_.exprs(static_cast<int>(index));
+      if (e.op() != pb::Expr::DIM || sources_[e.a()].input >= 0) continue;
+      const pb::Dim& dim = program_.dims(static_cast<int>(e.a()));
+      dims_[e.a()] = 0;
+      if (dim.min() == 0) continue;
+      fail(ErrorKind::invalid,
+           "state {0} starts empty, and the program accepts {1} of {2}..{3}; build it with --dim {1}=0..{3}, or give "
+           "the state as an input",
+           quote(program_.inputs(input).name()), printable(dim.name()), dim.min(), dim.max());
+    }
+  }
+}
+
+int Binder::take_step(int step, int64_t measured) {
+  const pb::HostStep& taken = program_.plan().steps(step);
+  if (taken.kind() == pb::HostStep::MEASURE) {
+    set_dim(step, measured);
+    return stage_;
+  }
+  const bool goes_on = values_[taken.condition_expr()] > 0;
+  if (taken.kind() == pb::HostStep::LOOP) {
+    set_dim(goes_on ? step : partners_[step], 0);
+    return stage_;
+  }
+  const uint32_t counter = program_.plan().steps(partners_[step]).dim();
+  if (const pb::Dim& dim = program_.dims(static_cast<int>(counter)); goes_on && dims_[counter] == dim.max()) {
+    fail(ErrorKind::invalid, "the {} are more than the {} that the program has room for; build it with --max-trips",
+         printable(program_.dims(static_cast<int>(taken.dim())).name()), dim.max() + 1);
+  }
+  set_dim(goes_on ? partners_[step] : step, dims_[counter] + 1);
+  return stage_;
+}
+
+void Binder::set_dim(int step, int64_t value) {
+  const uint32_t index = program_.plan().steps(step).dim();
   const pb::Dim& dim = program_.dims(static_cast<int>(index));
   if (value < dim.min() || value > dim.max()) fail_to_fit(dim.name());
   dims_[index] = value;
+  stage_ = step + 1;
   evaluate_exprs(program_, dims_, values_);
   finish_stage();
 }
 
 void Binder::finish_stage() {
   check_requirements();
-  if (stage_ < program_.plan().measures_size()) return;
+  if (stage_ < program_.plan().steps_size()) return;
   for (int i = 0; i < program_.outputs_size(); ++i) measure_output(i);
-}
-
-void Binder::shape_outputs(std::span<TensorView> outputs) const {
-  for (int i = 0; i < program_.outputs_size(); ++i) {
-    std::ranges::transform(program_.outputs(i).shape_exprs(), outputs[i].shape.begin(),
-                           [&](uint32_t expr) { return values_[expr]; });
-  }
 }
 
 void Binder::match_names(std::span<const TensorView> given) {
@@ -82,12 +140,12 @@ void Binder::match_names(std::span<const TensorView> given) {
   if (given.size() == given_.size()) return;
   std::string missing;
   for (int i = 0; i < program_.inputs_size(); ++i) {
-    if (given_[i] != nullptr) continue;
+    if (given_[i] != nullptr || is_state_[i]) continue;
     missing += fmt::format("{}input {} is missing; give it as {} {}", missing.empty() ? "" : "\n",
                            quote(program_.inputs(i).name()), name_of(static_cast<DType>(program_.inputs(i).dtype())),
                            expected_shape(i));
   }
-  throw Error(ErrorKind::invalid, missing);
+  if (!missing.empty()) throw Error(ErrorKind::invalid, missing);
 }
 
 void Binder::check_type(int input) const {
@@ -115,6 +173,16 @@ void Binder::read_dims(int input) {
     if (size < 0)
       fail(ErrorKind::invalid, "input {} has a negative size in {}", quote(tensor.name), given_shape(input));
     const Source source = sources_[e.a()];
+    if (source.input >= 0 && size != dims_[e.a()] && is_held_[input]) {
+      fail(ErrorKind::invalid, "dim {} is {} in {} and {} in state {}; make them equal, or reset the context",
+           quote(dim.name()), dims_[e.a()], quote(given_[source.input]->name), size, quote(tensor.name));
+    }
+    if (size > dim.max() && is_held_[input]) {
+      fail(ErrorKind::invalid,
+           "state {0} is full: {1} is {2}, and the program accepts {3}..{4}; reset the context, or build it with a "
+           "wider --dim {1}",
+           quote(tensor.name), printable(dim.name()), size, dim.min(), dim.max());
+    }
     if (source.input >= 0 && size != dims_[e.a()]) {
       fail(ErrorKind::invalid, "dim {} is {} in axis {} of input {} and {} in axis {} of input {}; make them equal",
            quote(dim.name()), dims_[e.a()], source.axis, quote(given_[source.input]->name), size, axis,
@@ -172,6 +240,7 @@ void Binder::measure_output(int output) {
     fail(ErrorKind::invalid, "the model cannot run{}: output {} would have an impossible shape; use other sizes",
          with_dims(), quote(tensor.name()));
   }
+  if (is_state_output_[output]) return;
   if (*bytes > layout_.output(output).capacity) fail_to_fit(tensor.name());
   output_bytes_[output] = *bytes;
 }
@@ -198,7 +267,7 @@ std::string Binder::given_shape(int input) const {
 
 std::string Binder::with_dims() const {
   std::string text;
-  for (int i = 0; i < program_.dims_size() - program_.plan().measures_size() + stage_; ++i) {
+  for (int i = 0; i < program_.dims_size() - program_.plan().steps_size() + stage_; ++i) {
     text += fmt::format("{} {}={}", text.empty() ? " with" : ",", printable(program_.dims(i).name()), dims_[i]);
   }
   return text;

@@ -16,14 +16,15 @@ namespace preheat {
 
 // Checks a run's inputs against the program's signature, reads the dims from them, and works out every size.
 // It allocates only when it refuses.
-class Binder final : private MeasureSink {
+class Binder final : private Stepper {
  public:
   explicit Binder(const pb::Program& program);
 
-  // The Call lasts until the next one. Throws ErrorKind::invalid.
-  Call bind(std::span<const TensorView> given);
-  // Gives the outputs, in the program's order, their shapes for the last Call.
-  void shape_outputs(std::span<TensorView> outputs) const;
+  // `held` has the shape of each state, or nothing where they are as at first. The Call lasts until the next one.
+  // Throws ErrorKind::invalid.
+  Call bind(std::span<const TensorView> given, std::span<const TensorView> held = {});
+  // What the last Call took for an input: one of `given` or of `held`, or null for a state that is as at first.
+  const TensorView* taken(uint32_t input) const { return given_[input]; }
 
  private:
   struct Source {
@@ -31,8 +32,10 @@ class Binder final : private MeasureSink {
     int axis = 0;
   };
 
-  void take_measure(int64_t value) override;
+  int take_step(int step, int64_t measured) override;
+  void set_dim(int step, int64_t value);
   void finish_stage();
+  void take_states(std::span<const TensorView> held);
   void match_names(std::span<const TensorView> given);
   void check_type(int input) const;
   void read_dims(int input);
@@ -50,11 +53,15 @@ class Binder final : private MeasureSink {
   const Layout layout_;
   std::unordered_map<std::string_view, int> input_by_name_;
   std::vector<const TensorView*> given_;  // in the program's order
+  std::vector<bool> is_state_;            // of each input
+  std::vector<bool> is_state_output_;
+  std::vector<bool> is_held_;  // of each input: a state that the call does not give
+  std::vector<int> partners_;  // of each step that opens or closes a loop
   std::vector<int64_t> dims_;
   std::vector<Source> sources_;  // the axis that gave each dim its value
   std::vector<int64_t> values_;
   const std::vector<int> stages_;  // of the expressions
-  int stage_ = 0;                  // how many measures this call has taken
+  int stage_ = 0;                  // the stretch that this call has come to
   std::vector<int64_t> shape_;     // of the output being measured
   std::vector<std::string_view> inputs_;
   std::vector<uint64_t> output_bytes_;

@@ -20,6 +20,9 @@ IN_THE_KEY = {
     "--shape": "x=batch,4",
     "--bind": "to=column.npy",
     "--keep": "Relu_0_0",
+    "--state": "next=count",
+    "--max-trips": "9",
+    "--custom-op": str(ROOT / "examples/custom_op/soft_threshold.json"),
     "--precision": "bf16",
     "--streams": "2",
 }
@@ -51,11 +54,13 @@ def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_pat
     network = Model()
     network.output(network.Reshape(network.Relu(network.input("x", ["batch", 4])), "to"), "y")
     network.input("to", [2], np.int64)
+    network.output(network.Neg(network.input("count", [1])), "next")
     network.save(tmp_path / "model.onnx")
     x = np.ones((2, 4), np.float32)
     for name, array in (("flat", np.array([1, -1])), ("column", np.array([-1, 1])), ("x", x)):
         np.save(tmp_path / f"{name}.npy", array)
-    save_file({"x": x}, tmp_path / "x.safetensors")
+    np.save(tmp_path / "count.npy", x[0, :1])
+    save_file({"x": x, "count": x[0, :1]}, tmp_path / "x.safetensors")
     (tmp_path / "config.json").write_text('{"verify": "code"}')
 
     def build_afresh(command, change):
@@ -63,7 +68,8 @@ def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_pat
         flags = BASE | change
         if command == "run" and not {"--input", "--inputs"} & set(flags):
             flags["--random-inputs"] = None
-        preheat.call(command, "model.onnx", *(word for pair in flags.items() for word in pair if word))
+        words = [word for pair in flags.items() for word in pair if word]
+        preheat.call(command, "model.onnx", *words, *(["--input", "count=count.npy"] if "--input" in flags else []))
         (variant,) = preheat.json("ls", "--cache", flags["--cache"])["variants"]
         shutil.rmtree(tmp_path / flags["--cache"])
         return variant["key"], variant["digest"]

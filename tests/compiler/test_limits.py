@@ -162,6 +162,17 @@ def test_large_graphs_build_in_proportion(preheat, tmp_path, make):
     assert np.array_equal(preheat.run(path, {"x": X}, "--target", "cpu", "--require-hit")["y"], expected)
 
 
+def test_shuffles_of_a_large_tensor_are_stored_before_their_indices_overflow(preheat, tmp_path):
+    model = Model()
+    x = model.input("x", [600, 3500])
+    values = expected = np.arange(600 * 3500, dtype=np.float32).reshape(600, 3500)
+    for shape in [(1000, 2100), (1400, 1500), (600, 3500)] * 4:
+        x, expected = model.Transpose(model.Reshape(x, ints(*shape))), expected.reshape(shape).T
+    model.output(x, "y")
+    path = model.save(tmp_path / "model.onnx")
+    assert np.array_equal(preheat.run(path, {"x": values}, "--target", "cpu")["y"], expected)
+
+
 def test_huge_values_that_are_only_sampled_are_never_made(preheat, tmp_path):
     model = Model()
     x, weights = model.input("x", [4]), np.arange(4, dtype=np.float32)

@@ -1,6 +1,8 @@
 """The valid files that the fuzzer starts from, each written by the library or command that users would use."""
 
 import io
+import itertools
+import json
 import tempfile
 from hashlib import sha256
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 import onnx
 import safetensors.numpy
 from operator_cases import FAMILIES
+from random_control import BOOL, FLOAT, INT64, subgraph
 
 from support.cli import ROOT, Preheat
 from support.graphs import Model
@@ -90,14 +93,29 @@ def with_length(data):
     return bytes(len(data) >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7)) + data
 
 
+def add_work_for_the_host(model):
+    """A measure, a loop, a state and, on CUDA, a segment. Gives the options that those need."""
+    model.keep(model.NonZero("x"))
+    body = subgraph(model, lambda i, go, x: [go, model.Neg(x)], INT64, BOOL, FLOAT)
+    model.keep(model.Loop(20, np.array(True), "z", body=body))
+    model.output(model.Concat(model.input("past", [model.dim("p", 0, 9), 4]), "x", axis=0), "present")
+    model.keep(model.SoftThreshold(model.Neg("x"), model.weight(4), domain="com.example"))
+    return ["--state", "present=past", "--custom-op", "spec.json"]
+
+
 def program_files():
     """Each program is followed by its code, as field 100."""
-    for target, measures in (("cpu", False), ("cuda:sm_80", False), ("cpu", True)):
+    spec = json.loads((ROOT / "examples/custom_op/soft_threshold.json").read_text())
+    spec["c"]["file"] = str(ROOT / "examples/custom_op" / spec["c"]["file"])
+    del spec["cuda"]
+    for target, uses_host in itertools.product(("cpu", "cuda:sm_80"), (False, True)):
         with tempfile.TemporaryDirectory() as folder:
             preheat, model = Preheat(folder), branching_model()
-            if measures:
-                model.keep(model.NonZero("x"))
-            preheat.call("build", model.save(Path(folder, "model.onnx")), "--target", target, *model.dim_flags())
+            Path(folder, "spec.json").write_text(json.dumps(spec))
+            options = add_work_for_the_host(model) if uses_host else []
+            preheat.call(
+                "build", model.save(Path(folder, "model.onnx")), "--target", target, *model.dim_flags(), *options
+            )
             stored = [path.read_bytes() for path in preheat.store.glob("*/blobs/**/*") if path.is_file()]
         (code,) = (blob for blob in stored if blob.startswith(b"\x7fELF"))
         (program,) = (blob for blob in stored if sha256(code).hexdigest().encode() in blob and b"dense" in blob)

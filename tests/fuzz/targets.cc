@@ -45,11 +45,7 @@ void read_safetensors(const Bytes& file) {
 // With every dim at its least, then at its greatest. The binder never reads the data.
 void bind_inputs(const pb::Program& program) {
   const std::vector<TensorInfo> inputs = describe_inputs(program);
-  std::vector<TensorView> outputs;
-  for (const TensorInfo& output : describe_outputs(program)) {
-    shape_text(output.shape);
-    outputs.push_back({output.name, output.dtype, std::vector<int64_t>(output.shape.size())});
-  }
+  for (const TensorInfo& output : describe_outputs(program)) shape_text(output.shape);
   Binder binder(program);
   for (const auto end : {&Range::min, &Range::max}) {
     std::vector<TensorView> given;
@@ -58,10 +54,10 @@ void bind_inputs(const pb::Program& program) {
       for (const Axis& axis : input.shape) given.back().shape.push_back(axis.range.*end);
     }
     const Call call = binder.bind(given);
-    for (const pb::Measure& measure : program.plan().measures()) {
-      call.measures->take_measure(program.dims(static_cast<int>(measure.dim())).max());
+    // A loop may well be endless.
+    for (int step = 0, taken = 0; step < program.plan().steps_size() && taken < 1000; ++taken) {
+      step = call.stepper->take_step(step, program.dims(static_cast<int>(program.plan().steps(step).dim())).max());
     }
-    binder.shape_outputs(outputs);
   }
 }
 

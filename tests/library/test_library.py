@@ -62,8 +62,8 @@ def test_it_exports_the_public_api_alone():
     lines = subprocess.check_output(["nm", "-DCj", "--defined-only", LIBRARY], text=True).splitlines()
     names = {re.split(r"[(\[]", line)[0].replace("preheat::", "") for line in lines}
     assert names == {
-        *(f"Model::{name}" for name in ("load", "target", "inputs", "outputs")),
-        *(f"Context::{name}" for name in ("Context", "~Context", "operator=", "run")),
+        *(f"Model::{name}" for name in ("load", "target", "inputs", "outputs", "states")),
+        *(f"Context::{name}" for name in ("Context", "~Context", "operator=", "run", "reset", "read_states")),
         *("size_of", "name_of", "typeinfo for Error", "typeinfo name for Error"),
     }
 

@@ -25,6 +25,9 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::vector<std::string> bindings;
   std::vector<std::string> kept;
+  std::vector<std::string> states;
+  std::vector<std::string> custom_ops;
+  std::optional<int> max_trips;
   std::optional<std::string> precision;
   std::optional<int> streams;
 

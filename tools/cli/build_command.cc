@@ -2,8 +2,10 @@
 
 #include "base/error.h"
 #include "cache/counts.h"
+#include "cache/image.h"
 #include "cli/building.h"
 #include "cli/options.h"
+#include "cli/plan_facts.h"
 #include "cli/stores.h"
 #include "cli/text.h"
 
@@ -42,7 +44,8 @@ Json variant_json(const BuiltVariant& built) {
                        {"hit", !built.miss},
                        {"kernels_compiled", built.kernels_compiled},
                        {"kernels_reused", built.kernels_reused},
-                       {"bytes", stored_bytes(variant)}});
+                       {"bytes", stored_bytes(variant)},
+                       {"cpu_segments", segments_json(read_program(built.stored))}});
 }
 
 void print_result(const BuildResult& result, const Arguments& arguments, double milliseconds) {
@@ -56,6 +59,9 @@ void print_result(const BuildResult& result, const Arguments& arguments, double 
                     abbreviate(built.stored.digest), format_bytes(stored_bytes(built.stored.variant)), work});
   }
   print_table(rows);
+  for (const BuiltVariant& built : result.variants) {
+    for (const std::string& cost : costs_of(read_program(built.stored))) fmt::print("Note: {}.\n", cost);
+  }
   const std::string reference = arguments.package
                                     ? shell_word(*arguments.package)
                                     : arguments.tag.value_or(abbreviate(result.manifest)) + store_flags(arguments);

@@ -14,10 +14,18 @@ namespace {
 
 using Checks = std::vector<TensorCheck>;
 
-Checks run_and_compare(const Cache& cache, const BuildJob& job, const Model& model, std::span<const TensorView> inputs,
-                       BuildObserver& observer) {
-  Context context(model);
-  const std::span<const TensorView> outputs = context.run(inputs);
+struct Loaded {
+  explicit Loaded(ProgramImage image)
+      : state_outputs(state_outputs_of(image.program)), model(load_image(std::move(image), 0)) {}
+
+  std::vector<std::string> state_outputs;
+  Model model;
+};
+
+Checks run_and_compare(const Cache& cache, const BuildJob& job, const Loaded& loaded,
+                       std::span<const TensorView> inputs, BuildObserver& observer) {
+  Context context(loaded.model);
+  const std::vector<TensorView> outputs = with_states(context.run(inputs), context, loaded.state_outputs);
   observer.progress("interpreting", 0, 0);
   return open_build_library().compare(cache, job, inputs, outputs);
 }
@@ -34,8 +42,8 @@ TensorCheck trace(const TensorCheck& fault, const Cache& cache, BuildJob job, st
                   BuildObserver& observer) {
   const BuildLibrary& library = open_build_library();
   job.options.kept = library.inner_tensors(cache, job.model_path);
-  const Model model = load_image(library.build_in_memory(cache, job, observer), 0);
-  const Checks checks = run_and_compare(cache, job, model, inputs, observer);
+  const Loaded loaded(library.build_in_memory(cache, job, observer));
+  const Checks checks = run_and_compare(cache, job, loaded, inputs, observer);
   const auto is_alike = [&](const TensorCheck& one) { return fault.differs() ? one.differs() : one.has_nan; };
   const auto found = std::ranges::find_if(checks, is_alike);
   return found == checks.end() ? fault : *found;
@@ -84,15 +92,15 @@ void check_command(const Arguments& given, Phases& phases) {
   std::vector<HostTensor> tensors = read_inputs(arguments);
   Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
   const pb::Request& request = obtained.stored.variant.request();
-  const Model model = load_image(std::move(obtained.image), 0);
-  if (arguments.random_inputs) tensors = random_inputs(model.inputs(), options.program.dims);
-  const std::vector<TensorView> inputs = inputs_for(model, request, tensors);
+  const Loaded loaded(std::move(obtained.image));
+  if (arguments.random_inputs) tensors = random_inputs(loaded.model, options.program.dims);
+  const std::vector<TensorView> inputs = inputs_for(loaded.model, request, tensors);
   const BuildJob job = {.model_path = arguments.reference,
                         .targets = {parse_target(request.target())},
                         .options = options_behind(request, options.program, views_of(tensors))};
 
   std::optional<TerminalObserver> observer(std::in_place);
-  const Checks checks = run_and_compare(cache, job, model, inputs, *observer);
+  const Checks checks = run_and_compare(cache, job, loaded, inputs, *observer);
   std::optional<TensorCheck> fault = first_fault(checks);
   if (fault) fault = trace(*fault, cache, job, inputs, *observer);
   observer.reset();

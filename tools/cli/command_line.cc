@@ -62,6 +62,14 @@ void add_program_options(CLI::App& app, Arguments& arguments, Purpose purpose) {
   place(
       add_repeated(app, "--bind", arguments.bindings, "INPUT=FILE.npy", "Freeze an input whose values decide a shape"));
   place(add_repeated(app, "--keep", arguments.kept, "TENSOR", "Add an inner tensor to the outputs"));
+  place(add_repeated(app, "--state", arguments.states, "OUTPUT=INPUT",
+                     "Keep an output on the device for the next run; * matches"));
+  place(add_repeated(app, "--custom-op", arguments.custom_ops, "SPEC.json",
+                     "The shapes and source of a custom operator"));
+  place(app.add_option("--max-trips", arguments.max_trips, "The most trips that a loop has room for")
+            ->type_name("N")
+            ->check(CLI::Range(2, 1 << 30).description("")),
+        "its count, else 4096");
   place(
       app.add_option("--precision", arguments.precision, "Of matmuls and convolutions")->type_name("f32|tf32|f16|bf16"),
       "the model's own");

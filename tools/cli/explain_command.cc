@@ -47,7 +47,7 @@ std::vector<Difference> find_build_differences(const Load& load, const Query& qu
   for (const StoredVariant& stored : load.candidates().variants) {
     if (stored.variant.key() != key_of(request)) continue;
     const std::string& built_with = stored.variant.toolchain();
-    const std::string at_hand = open_build_library().toolchain_identity(target).value_or(built_with);
+    const std::string at_hand = open_build_library().toolchain_identity(request).value_or(built_with);
     if (at_hand == built_with) return {};
     return {{"toolchain", printable(built_with), printable(at_hand)}};
   }

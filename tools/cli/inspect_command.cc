@@ -2,6 +2,7 @@
 #include "cache/image.h"
 #include "cli/inspect_model.h"
 #include "cli/options.h"
+#include "cli/plan_facts.h"
 #include "cli/stores.h"
 #include "cli/text.h"
 #include "loader/signature.h"
@@ -31,7 +32,7 @@ Json tensor_json(const TensorInfo& tensor) {
 
 Json kernel_json(const pb::Kernel& kernel, bool is_cuda) {
   Json json = Json::object({{"name", kernel.name()}, {"implementation", kernel.implementation()}});
-  if (!is_cuda) return json;
+  if (!is_cuda || kernel.on_host()) return json;
   json.set("registers", kernel.registers());
   json.set("shared_bytes", kernel.static_shared_bytes() + kernel.dynamic_shared_bytes());
   json.set("spill_bytes", kernel.spill_bytes());
@@ -57,6 +58,9 @@ Json variant_json(const StoredVariant& stored, const pb::Program& program) {
                        {"toolchain", stored.variant.toolchain()},
                        {"inputs", Json::array(describe_inputs(program), tensor_json)},
                        {"outputs", Json::array(describe_outputs(program), tensor_json)},
+                       {"states", states_json(program)},
+                       {"loops", loops_json(program)},
+                       {"cpu_segments", segments_json(program)},
                        {"streams", plan.streams()},
                        {"events", plan.events()},
                        {"arena_bytes", plan.arena_bytes()},
@@ -80,6 +84,11 @@ void print_variant(const StoredVariant& stored, const pb::Program& program) {
   add_tensors("input", describe_inputs(program));
   for (const pb::Binding& binding : request.bindings()) facts.push_back({"frozen", printable(binding.input())});
   add_tensors("output", describe_outputs(program));
+  for (const pb::State& state : program.states()) {
+    facts.push_back(
+        {"state", printable(fmt::format("{} becomes {}", program.outputs(static_cast<int>(state.output())).name(),
+                                        program.inputs(static_cast<int>(state.input())).name()))});
+  }
   if (!request.dims().empty()) facts.push_back({"dims", describe_dims(request)});
   facts.push_back({"precision", printable(request.precision())});
   facts.push_back({"weights", format_bytes(weight_bytes(program))});
@@ -87,6 +96,7 @@ void print_variant(const StoredVariant& stored, const pb::Program& program) {
                                         format_bytes(plan.arena_lower_bound_bytes()))});
   facts.push_back({"plan", fmt::format("{} on {}, {}", count_of(program.kernels_size(), "distinct kernel"),
                                        count_of(plan.streams(), "stream"), count_of(plan.events(), "event"))});
+  for (const std::string& cost : costs_of(program)) facts.push_back({"note", cost});
   fmt::print("{}  {}\n", printable(program.target()), stored.digest);
   print_table(facts, "  ");
 

@@ -29,6 +29,9 @@ std::string build_command_for(const ModelSummary& model, const Arguments& argume
   for (const std::string& word : arguments.shapes) add("--shape", word);
   for (const std::string& word : arguments.bindings) add("--bind", word);
   for (const std::string& word : arguments.kept) add("--keep", word);
+  for (const std::string& word : arguments.states) add("--state", word);
+  for (const std::string& word : arguments.custom_ops) add("--custom-op", word);
+  if (arguments.max_trips) add("--max-trips", std::to_string(*arguments.max_trips));
 
   std::set<std::string> ranged;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
@@ -46,7 +49,7 @@ std::string build_command_for(const ModelSummary& model, const Arguments& argume
       std::string& name = axes[axis];
       if (name.empty()) name = fmt::format("in{}_{}", i, axis);
       if (parse_size(name) || options.dims.contains(name) || !ranged.insert(name).second) continue;
-      add("--dim", name + (axis == 0 ? "=1..8" : "=1..512"));
+      add("--dim", name + (axis == 0 ? "=1..8" : options.states.empty() ? "=1..512" : "=0..512"));
     }
     if (lacks_names) add("--shape", input.name + "=" + join(axes, ","));
   }
@@ -96,7 +99,9 @@ void print_text(const ModelSummary& model, const std::string& path, const std::s
 }  // namespace
 
 void inspect_unbuilt_model(const Cache& cache, const Arguments& arguments, const ProgramOptions& options) {
-  const ModelSummary model = open_build_library().summarize(cache, arguments.reference);
+  ModelSummary model = open_build_library().summarize(cache, arguments.reference);
+  std::erase_if(model.unsupported,
+                [&](const ModelSummary::Unsupported& op) { return options.custom_ops.contains(op.name); });
   const std::string command = build_command_for(model, arguments, options);
   if (arguments.json) return print_json(model, command);
   print_text(model, arguments.reference, command);

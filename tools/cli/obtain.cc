@@ -75,14 +75,8 @@ BuildJob job_for_miss(const Cache& cache, const Arguments& arguments, const Prog
 
 ProgramOptions options_behind(const pb::Request& request, const ProgramOptions& given,
                               std::span<const TensorView> inputs) {
-  ProgramOptions options = {.precision = parse_precision(request.precision()),
-                            .streams = request.streams(),
-                            .bindings = given.bindings,
-                            .kept = {request.kept().begin(), request.kept().end()}};
-  for (const pb::DimRange& dim : request.dims()) options.dims[dim.name()] = {dim.min(), dim.max()};
-  for (const pb::InputShape& shape : request.shapes()) {
-    options.shapes[shape.input()] = {shape.axes().begin(), shape.axes().end()};
-  }
+  ProgramOptions options = options_of(request);
+  options.bindings = given.bindings;
   for (const pb::Binding& binding : request.bindings()) {
     const auto input = std::ranges::find(inputs, binding.input(), &TensorView::name);
     if (input != inputs.end()) options.bindings.emplace(binding.input(), *input);

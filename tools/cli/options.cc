@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "cli/custom_op_file.h"
 #include "cuda/gpu.h"
 
 namespace preheat::cli {
@@ -80,6 +81,15 @@ ParsedOptions parse_options(const Arguments& arguments) {
   if (arguments.precision) options.precision = parse_precision(*arguments.precision);
   options.streams = arguments.streams;
   options.kept = {arguments.kept.begin(), arguments.kept.end()};
+  options.max_trips = arguments.max_trips;
+  for (const std::string& word : arguments.states) {
+    const auto [output, input] = split_at(word, word.find('='), "--state", "'present.*=past_key_values.*'");
+    add_once(options.states, output, input, "--state");
+  }
+  for (const std::string& path : arguments.custom_ops) {
+    auto [name, text] = read_custom_op(path);
+    add_once(options.custom_ops, name, std::move(text), "--custom-op");
+  }
   for (const std::string& word : arguments.dims) {
     const auto [name, value] = split_at(word, word.rfind('='), "--dim", "seq=1..512");
     add_once(options.dims, name, parse_range(word, value), "--dim");

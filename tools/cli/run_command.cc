@@ -26,6 +26,7 @@ double median_run_time(Context& context, std::span<const TensorView> inputs, int
                        std::span<const TensorView>& outputs) {
   std::vector<double> times(count);
   for (double& time : times) {
+    context.reset();  // so that each is the same run
     const auto start = std::chrono::steady_clock::now();
     outputs = context.run(inputs);
     time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
@@ -78,11 +79,12 @@ void run_command(const Arguments& arguments, Phases& phases) {
   phases.end("inputs");
 
   Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
+  const std::vector<std::string> state_outputs = state_outputs_of(obtained.image.program);
   const Model model = load_image(std::move(obtained.image), arguments.device, phases);
   Context context(model, {.threads = arguments.threads, .use_graph = !arguments.no_graph});
   phases.end("context");
 
-  if (arguments.random_inputs) tensors = random_inputs(model.inputs(), options.program.dims);
+  if (arguments.random_inputs) tensors = random_inputs(model, options.program.dims);
   const std::vector<TensorView> inputs = inputs_for(model, obtained.stored.variant.request(), tensors);
   phases.end("inputs");
 
@@ -91,8 +93,9 @@ void run_command(const Arguments& arguments, Phases& phases) {
   Timings timings = {.phases = phases.all()};
   if (arguments.repeat > 0) timings.steady_run = median_run_time(context, inputs, arguments.repeat, outputs);
 
-  if (!arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, outputs);
-  (arguments.json ? print_json : print_text)(obtained, timings, outputs);
+  const std::vector<TensorView> results = with_states(outputs, context, state_outputs);
+  if (!arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, results);
+  (arguments.json ? print_json : print_text)(obtained, timings, results);
 }
 
 }  // namespace preheat::cli

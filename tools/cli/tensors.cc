@@ -88,7 +88,9 @@ std::vector<HostTensor> read_inputs(const Arguments& arguments) {
   return inputs;
 }
 
-std::vector<HostTensor> random_inputs(const std::vector<TensorInfo>& inputs, const std::map<std::string, Range>& dims) {
+std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::string, Range>& dims) {
+  std::vector<TensorInfo> inputs = model.inputs();
+  inputs.insert(inputs.end(), model.states().begin(), model.states().end());
   std::minstd_rand random(20'240'229);
   std::vector<HostTensor> tensors;
   for (const TensorInfo& input : inputs) {
@@ -117,6 +119,23 @@ std::vector<TensorView> inputs_for(const Model& model, const pb::Request& reques
   std::vector<TensorView> inputs = views_of(tensors);
   drop_frozen_inputs(inputs, request);
   return inputs;
+}
+
+std::vector<std::string> state_outputs_of(const pb::Program& program) {
+  std::vector<std::string> names;
+  for (const pb::State& state : program.states())
+    names.push_back(program.outputs(static_cast<int>(state.output())).name());
+  return names;
+}
+
+std::vector<TensorView> with_states(std::span<const TensorView> outputs, Context& context,
+                                    std::span<const std::string> state_outputs) {
+  std::vector<TensorView> all(outputs.begin(), outputs.end());
+  for (const TensorView& state : context.read_states()) {
+    all.push_back(state);
+    all.back().name = state_outputs[all.size() - outputs.size() - 1];
+  }
+  return all;
 }
 
 void write_outputs(const std::string& path, std::span<const TensorView> outputs) {

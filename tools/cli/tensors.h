@@ -16,13 +16,18 @@ std::vector<HostTensor> read_inputs(const Arguments& arguments);
 
 // The same values every time: floats in [-1, 1), the rest 0 or 1. A dim takes the top of its range in `dims`, else in
 // the model.
-std::vector<HostTensor> random_inputs(const std::vector<TensorInfo>& inputs, const std::map<std::string, Range>& dims);
+std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::string, Range>& dims);
 
 std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors);
 
 // Without those that the request has frozen.
 std::vector<TensorView> inputs_for(const Model& model, const pb::Request& request,
                                    const std::vector<HostTensor>& tensors);
+
+std::vector<std::string> state_outputs_of(const pb::Program& program);
+// A run's outputs, then its states under the names of their outputs.
+std::vector<TensorView> with_states(std::span<const TensorView> outputs, Context& context,
+                                    std::span<const std::string> state_outputs);
 
 void write_outputs(const std::string& path, std::span<const TensorView> outputs);
 

@@ -46,6 +46,9 @@ def test_steps() -> list[Step]:
         Step("operators against ONNX Runtime", [*PYTEST, "cuda", "tests/compiler/onnx/test_operators.py"]),
         Step("sorting and scatters", [*PYTEST, "cuda", "tests/compiler/onnx/test_line_operators.py"]),
         Step("control flow", [*PYTEST, "cuda", "tests/compiler/onnx/test_control_flow.py"]),
+        Step(
+            "loops and states", [*PYTEST, "cuda", "tests/compiler/onnx/test_loops.py", "tests/library/test_states.py"]
+        ),
         Step("tiny models against ONNX Runtime", [*PYTEST, "cuda", "tests/models/test_tiny.py"]),
         Step("generated kernels against the interpreter", [KERNELS_TEST, "--gtest_filter=*/cuda"]),
         Step("the loader", ["tests/bin/loader_test", "--gtest_filter=OnGpu.*:*/cuda_*"]),

@@ -1,8 +1,10 @@
 // Each position belongs to one thread, which applies its updates in order: no atomics, and the same bits every time.
+#ifndef IN_PLACE
 for (idx at = MEMBER; at < LENGTH; at += THREADS) {
   const VALUE value = SOURCE(at);
   SET_RESULT(at, value);
 }
+#endif
 for (idx update = 0; update < COUNT; ++update) {
   const i64 position = OPERAND_1(update);
   if (position < 0 || position >= LENGTH || position % THREADS != MEMBER) continue;

@@ -119,13 +119,6 @@ def test_a_loop_of_no_trips_gives_its_start_and_an_empty_stack(preheat, path):
     assert outputs[last].tolist() == [1, 2] and outputs[stack].shape == (0, 2)
 
 
-def test_a_loop_with_no_bound_is_refused(preheat, path):
-    m = Model(18)
-    body = subgraph(m, lambda i, go, value: [is_positive(m, value), m.Sub(value, 1.0)], INT64, BOOL, FLOAT)
-    m.keep(m.Loop(None, np.array(True), m.input("x", [2]), body=body))
-    assert "more than 4096 trips" in preheat.refusal("build", m.save(path))
-
-
 def test_a_counted_loop_whose_body_can_stop_it_is_refused(preheat, path):
     m = Model(18)
     body = subgraph(m, lambda i, go, value: [m.Less(i, 1), m.Neg(value)], INT64, BOOL, FLOAT)
@@ -173,23 +166,6 @@ def test_sizes_pass_through_trips_and_branches(interpreter, path, family):
     for sizes in model.sizes(6):
         inputs = model.feeds(**sizes)
         assert_matches(interpreter.run(path, inputs, model.dims), oracle(inputs))
-
-
-def test_the_trips_of_a_long_loop_share_their_kernels(preheat, path, target):
-    m = Model(18)
-    rows, w = m.input("rows", [m.dim("n", 1, 100), 8]), m.weight(8, 8, low=-0.3, high=0.3)
-
-    def step(i, go, state):
-        return [go, m.Tanh(m.Add(m.MatMul(m.Gather(rows, m.Unsqueeze(i, [0])), w), m.MatMul(state, w)))]
-
-    body = subgraph(m, step, INT64, BOOL, FLOAT)
-    m.keep(m.Loop(m.Gather(m.Shape(rows), 0), np.array(True), m.input("start", [1, 8]), body=body))
-    oracle = Oracle(m.save(path))
-    preheat.call("build", path, "--target", target, *m.dim_flags(), "--dump-ir", "ir")
-    assert len(list((preheat.folder / "ir").glob("*.c*"))) < 16
-    for sizes in m.sizes(4):
-        inputs = m.feeds(**sizes)
-        assert_matches(preheat.run(path, inputs, "--target", target, "--require-hit"), oracle(inputs))
 
 
 @pytest.mark.parametrize("seed", range(3))

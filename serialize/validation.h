@@ -1,0 +1,27 @@
+// What the parts of a program's validation share.
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+
+#include "base/error.h"
+#include "program.pb.h"
+
+namespace preheat::validation {
+
+using Indices = google::protobuf::RepeatedField<uint32_t>;
+
+inline void require(bool holds, std::string_view otherwise) {
+  if (!holds) fail(ErrorKind::corrupt, "the program is damaged: {}; build the model again", otherwise);
+}
+
+inline bool is_index(int64_t index, int64_t count) { return index >= 0 && index < count; }
+
+inline bool are_indices(const Indices& indices, int64_t count) {
+  return std::ranges::all_of(indices, [&](uint32_t index) { return index < count; });
+}
+
+// The steps and segments of a program whose other parts are valid.
+void validate_host_work(const pb::Program& program, uint64_t code_bytes);
+
+}  // namespace preheat::validation
