@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo bench bench-store bench-scale tests test stress test-models fuzz gpu-bundle lint format clean
+.PHONY: all demo generate bench bench-store bench-scale tests test stress test-models fuzz gpu-bundle lint format clean
 
 all:
 	@scripts/setup.sh build
@@ -10,6 +10,11 @@ all:
 
 demo: all
 	@examples/demo.sh
+
+# For example: make generate GENERATE="'Name a colour.' --compare"
+generate: all
+	@scripts/setup.sh models
+	@.venv-models/bin/python examples/generate/generate.py $(GENERATE)
 
 # For example: make bench BENCH="--target cuda --precision f16"
 bench: all
