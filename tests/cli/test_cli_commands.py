@@ -23,8 +23,7 @@ def test_run_builds_a_miss_up_to_the_next_power_of_two(preheat, tmp_path):
 
 def test_run_builds_one_size_where_the_model_allows_no_range(preheat, tmp_path):
     network = Model()
-    x = network.input("x", ["batch", "length"])
-    network.output(network.Resize(network.Unsqueeze(x, [1]), None, [1.0, 1.0, 1.7], mode="linear"), "y")
+    network.output(network.Det(network.input("x", ["batch", "length", "length"])), "y")
     model = network.save(tmp_path / "model.onnx")
     inputs = network.feeds(batch=3, length=5)
     assert_matches(preheat.run(model, inputs), Oracle(model)(inputs))

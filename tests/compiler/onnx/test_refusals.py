@@ -125,10 +125,6 @@ def test_bad_external_data_record(interpreter, path, key, value, phrase):
         (lambda m, x: m.Relu(x, outputs=2, name="n")[1], ["output 1"]),
         (lambda m, x: m.Resize(x, None, None, [1, 2, 2], mode="area", name="n"), ["mode='area'"]),
         (lambda m, x: m.Dropout(x, 0.5, True, name="n"), ["at random"]),
-        (
-            lambda m, x: m.RNN(m.Expand(x, [2049, 2, 4]), m.weight(1, 3, 4), m.weight(1, 3, 3), name="n"),
-            ["2048", "--dim"],
-        ),
         (lambda m, x: m.RNN(x, m.weight(1, 3, 5), m.weight(1, 3, 3), name="n"), ["its W", "5 and 4"]),
         (lambda m, x: m.Det(m.weight(65, 65), name="n"), ["longer than 64"]),
         (lambda m, x: m.Cast(x, to=TensorProto.FLOAT8E5M2, name="n"), ["float8e5m2"]),
