@@ -19,6 +19,7 @@ generate: all
 # For example: make bench BENCH="--target cuda --precision f16"
 bench: all
 	@scripts/setup.sh models
+	@cmake --build build -j $(JOBS) --target decode_steps machine_limits
 	@.venv-models/bin/python tools/bench/bench.py $(BENCH)
 
 bench-store: all

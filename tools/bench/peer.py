@@ -1,55 +1,90 @@
-"""One start of ONNX Runtime, for bench.py: `peer.py MODEL INPUTS OUTPUTS PROVIDER PRECISION THREADS REPEAT`.
+"""The command line of each peer_*.py: `prepare JOB` does what a setting needs once, and `start JOB` times one start.
 
-It prints JSON. Neither the times nor the memory include the interpreter and its imports.
+Each prints JSON. Neither the times nor the memory include the interpreter and its imports.
 """
 
-import itertools
+import contextlib
 import json
-import re
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-import onnxruntime
-from safetensors.numpy import load_file, save_file
+import numpy as np
+from safetensors.numpy import load_file
+
+import cases
+from process import memory_mib
+from zoo import Tensors
+
+Run = Callable[[Tensors], Tensors]  # the first output is the one that is checked
 
 
-def memory_mib(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+@dataclass
+class Job:
+    setting: str
+    model: str
+    path: str
+    folder: str  # for this setting's own files
+    inputs: str
+    target: str
+    precision: str
+    threads: int
+    repeat: int = 0
+
+    def file(self, name: str) -> str:
+        return str(Path(self.folder, name))
 
 
-def main() -> None:
-    model, inputs_file, outputs_file, wanted_provider, precision, threads, repeat = sys.argv[1:]
-    provider = wanted_provider if wanted_provider in onnxruntime.get_available_providers() else "CPUExecutionProvider"
-    settings = {}
-    if provider == "CUDAExecutionProvider":
-        onnxruntime.preload_dlls()
-        # By default it computes f32 products in tf32, which could not check an f32 result.
-        settings["use_tf32"] = "0" if precision == "f32" else "1"
-    inputs = load_file(inputs_file)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(threads)
-    imported = memory_mib("VmRSS")
-
-    marks = [time.perf_counter()]
-    session = onnxruntime.InferenceSession(model, options, providers=[(provider, settings)])
-    marks.append(time.perf_counter())
-    for _ in range(1 + int(repeat)):
-        outputs = session.run(None, inputs)
-        marks.append(time.perf_counter())
-    startup, first, *steady = [(end - start) * 1000 for start, end in itertools.pairwise(marks)]
-
-    figures = {
-        "to_result": startup + first,
-        "startup": startup,
-        "first": first,
-        "steady": statistics.median(steady),
-        "memory": memory_mib("VmHWM") - imported,
-    }
-    save_file({port.name: array for port, array in zip(session.get_outputs(), outputs, strict=True)}, outputs_file)
-    print(json.dumps({"name": f"{onnxruntime.__version__}, {session.get_providers()[0]}", "figures": figures}))
+def timed(run: Run, inputs: Tensors) -> tuple[Tensors, float]:
+    start = time.perf_counter()
+    outputs = run(inputs)
+    return outputs, (time.perf_counter() - start) * 1000
 
 
-if __name__ == "__main__":
-    main()
+def repeat_runs(run: Run, inputs: Tensors, count: int) -> tuple[Tensors, list[float]]:
+    times = []
+    for _ in range(count):
+        outputs, milliseconds = timed(run, inputs)
+        times.append(milliseconds)
+    return outputs, times
+
+
+def decode(run: Run, steps: int) -> tuple[Tensors, list[float]]:
+    """As decode_steps.cc does."""
+    tokens, times = cases.tokens(steps), []
+    outputs = run(cases.decoder_inputs(tokens[: cases.PROMPT_LENGTH], cases.PROMPT_LENGTH) | cases.empty_cache())
+    for at in range(cases.PROMPT_LENGTH, len(tokens)):
+        cache = {name.replace("present.", "past."): x for name, x in outputs.items() if name.startswith("present.")}
+        outputs, milliseconds = timed(run, cases.decoder_inputs([tokens[at]], at + 1) | cache)
+        times.append(milliseconds)
+    return outputs, times
+
+
+def time_start(job: Job, load: Callable[[Job], Run]) -> dict[str, float]:
+    decodes = job.model == cases.DECODER
+    inputs = load_file(job.inputs) | (cases.empty_cache() if decodes else {})
+    imported = memory_mib()["VmRSS"]
+    start = time.perf_counter()
+    run = load(job)
+    before_run = (time.perf_counter() - start) * 1000
+    outputs, first = timed(run, inputs)
+    peak = memory_mib()["VmHWM"] - imported
+    outputs, times = decode(run, job.repeat) if decodes else repeat_runs(run, inputs, job.repeat)
+    np.save(job.file("output.npy"), next(iter(outputs.values())))
+    steady = statistics.median(times)
+    return {"to_result": before_run + first, "before_run": before_run, "first": first, "steady": steady, "peak": peak}
+
+
+def main(prepare: Callable[[Job], str], load: Callable[[Job], Run]) -> None:
+    """`prepare` gives the peer's name and version."""
+    verb, job = sys.argv[1], Job(**json.loads(sys.argv[2]))
+    if verb == "start":
+        print(json.dumps(time_start(job, load)))
+        return
+    start = time.perf_counter()
+    with contextlib.redirect_stdout(sys.stderr):
+        name = prepare(job)
+    print(json.dumps({"name": name, "milliseconds": (time.perf_counter() - start) * 1000}))

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bench import PREHEAT, positive, spawn
+from process import PREHEAT, positive, spawn
 
 WIDTH = 32
 HEADS = 4

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bench import PREHEAT, positive, spawn
+from process import PREHEAT, positive, spawn
 
 FILL_STORE = PREHEAT.parent / "fill_store"
 MB = 1_000_000

@@ -1,0 +1,81 @@
+"""Measures one model: its builds, then each of its cases beside the peers, in alternating new processes."""
+
+import argparse
+import os
+import statistics
+import sys
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+import cases
+import limits
+import report
+from ours import MIB, Program, Setup
+from peers import Peer, peers_of
+from results import CaseResult, ModelResult, Start, Timing, relative_error
+
+PEER_TOLERANCE = 1e-4
+STEADY_MILLISECONDS = 1500  # what one start's steady runs may take, if that leaves FEWEST_RUNS
+FEWEST_RUNS = 3
+
+
+def worst_error(starts: list[Start], reference: list[Start]) -> float:
+    return float(np.max([relative_error(a.output, b.output) for a, b in zip(starts, reference, strict=True)]))
+
+
+def agreeing(peers: list[Timing]) -> list[Timing]:
+    for peer in peers:
+        if not peer.error <= PEER_TOLERANCE:
+            print(f"bench: left out {peer.name}, whose outputs differ by {peer.error:.1e}", file=sys.stderr)
+    return [peer for peer in peers if peer.error <= PEER_TOLERANCE]
+
+
+def measure_case(case: cases.Case, program: Program, peers: list[Peer], options: argparse.Namespace) -> CaseResult:
+    setup = program.setup
+    save_file(case.inputs, setup.inputs)
+    for peer in peers:
+        peer.prepare()
+    os.sync()  # so that writing the peers' files takes nothing from the runs
+    program.first_run()
+    affordable = int(STEADY_MILLISECONDS / program.first_run())
+    repeat = min(options.repeat, max(FEWEST_RUNS, affordable), cases.MOST_STEPS)
+    memory = program.memory_mib(repeat)
+    streams_weights = options.with_targets and case.model == cases.DECODER
+
+    ours, bandwidths = [], []
+    theirs: list[list[Start]] = [[] for _ in peers]
+    for _ in range(options.rounds):
+        ours.append(program.start(repeat, memory["VmHWM"]))
+        if streams_weights:
+            bandwidths.append(limits.read_gb_per_second(setup.threads))
+        for peer, starts in zip(peers, theirs, strict=True):
+            starts.append(peer.start(repeat))
+
+    timings = [
+        Timing(peer.name, starts, worst_error(starts, theirs[0]), starts_only=peer.library == "torch")
+        for peer, starts in zip(peers, theirs, strict=True)
+    ]
+    name = f"Preheat, {program.inspect()['target']}"
+    result = CaseResult(case.label, Timing(name, ours, worst_error(ours, theirs[0])), agreeing(timings))
+    if options.with_targets:
+        result.private, result.arena = memory["RssAnon"], program.needed_arena_mib(case)
+    if streams_weights:
+        # A step reads each weight once, and the file is little else.
+        result.bandwidth = setup.path.stat().st_size / result.ours.steady / 1e6, statistics.median(bandwidths)
+    return result
+
+
+def measure_model(model: str, folder: Path, options: argparse.Namespace) -> ModelResult:
+    setup = Setup(model, cases.model_path(model), folder, options.target, options.precision, options.threads)
+    program, peers = Program(setup, cases.build_options(model)), peers_of(setup, options.peers)
+    cold_build, variant = program.time_cold_build(options.builds), program.inspect()
+    result = ModelResult(model, cold_build, variant["arena_bytes"] / MIB, variant["arena_lower_bound_bytes"] / MIB)
+    for case in cases.cases_of(model, options.sizes):
+        result.cases.append(measure_case(case, program, peers, options))
+        report.print_case(result.cases[-1])
+    if options.with_targets:
+        result.new_weights = program.time_new_weights(options.builds)
+    result.aotinductor_build = next((peer.build for peer in peers if peer.job.setting == "aotinductor"), None)
+    return result
