@@ -10,12 +10,8 @@
 namespace preheat::importer {
 namespace {
 
-// A kernel is named once its source is complete. These come before the user's text, in which nothing is replaced.
-constexpr std::string_view kNames = R"(#define PREHEAT_KERNEL @name@
-#define PREHEAT_JOIN(a, b) a##b
-#define PREHEAT_PRIVATE(kernel) PREHEAT_JOIN(kernel, _compute)
-#define compute PREHEAT_PRIVATE(PREHEAT_KERNEL)
-)";
+// A kernel is named once its source is complete. This comes before the user's text, in which nothing is replaced.
+constexpr std::string_view kName = "#define PREHEAT_KERNEL @name@\n";
 
 constexpr std::string_view kCIntegers = R"(#pragma GCC diagnostic error "-Wimplicit-function-declaration"
 #pragma GCC diagnostic error "-Wincompatible-pointer-types"
@@ -133,7 +129,7 @@ std::string custom_source(const CustomSpec& spec, const CustomArguments& argumen
   const CustomSpec::Code& code = is_cuda ? spec.cuda : spec.c;
   if (code.source.empty()) return {};
   const Wrapper wrapper(arguments, is_cuda);
-  std::string text = fmt::format("{}{}{}", kNames, is_cuda ? kCudaIntegers : kCIntegers, kHalves);
+  std::string text = fmt::format("{}{}{}", kName, is_cuda ? kCudaIntegers : kCIntegers, kHalves);
   for (const auto& [name, dtype] : arguments.types) text += fmt::format("typedef {} {};\n", c_type(dtype), name);
   return fmt::format("{}{}#line 1 \"source\"\n{}\n\n#line 1 \"wrapper\"\n{}", text, wrapper.declaration(), code.source,
                      is_cuda ? wrapper.cuda_kernel(code.threads) : wrapper.c_kernel());

@@ -4,16 +4,42 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "build/custom_objects.h"
 #include "compile.h"
 
 namespace preheat {
 namespace {
 
+// The C compiler, for a program that has sources of the user's.
+class CustomC final : public Toolchain {
+ public:
+  explicit CustomC(CpuLevel level) : compiler_(open_c_compiler(level)) {}
+
+  const std::string& identity() const override { return compiler_->identity(); }
+
+  std::string compile(const std::string& source) const override {
+    constexpr std::string_view kNaming = "#define PREHEAT_KERNEL ";
+    std::string object = compiler_->compile(source);
+    if (const size_t naming = source.find(kNaming); naming != std::string::npos) {
+      const std::string_view rest = std::string_view(source).substr(naming + kNaming.size());
+      isolate_symbols(object, rest.substr(0, rest.find('\n')));
+    }
+    return object;
+  }
+
+  std::string link(std::span<const std::string> objects, pb::Program& program) const override {
+    return compiler_->link(objects, program);
+  }
+
+ private:
+  std::unique_ptr<Toolchain> compiler_;
+};
+
 class CudaWithHost final : public Toolchain {
  public:
   explicit CudaWithHost(int sm)
       : gpu_(open_nvrtc(sm)),
-        host_(open_c_compiler(host_kernel_level())),
+        host_(std::make_unique<CustomC>(host_kernel_level())),
         identity_(gpu_->identity() + "; " + host_->identity()) {}
 
   const std::string& identity() const override { return identity_; }
@@ -53,8 +79,9 @@ CpuLevel host_kernel_level() { return host_cpu_level() == CpuLevel::aarch64 ? Cp
 
 std::unique_ptr<Toolchain> open_toolchain_for(const pb::Request& request) {
   const Target target = parse_target(request.target());
+  if (request.custom_ops().empty()) return open_toolchain(target);
+  if (target.device == DeviceKind::cpu) return std::make_unique<CustomC>(target.level);
   const bool needs_host =
-      target.device == DeviceKind::cuda &&
       std::ranges::any_of(request.custom_ops(), [](const pb::CustomOp& op) { return op.cuda().empty(); });
   return needs_host ? std::make_unique<CudaWithHost>(target.sm) : open_toolchain(target);
 }

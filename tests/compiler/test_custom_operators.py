@@ -161,6 +161,24 @@ def test_types_shape_rules_and_attributes_of_each_kind(preheat, tmp_path, target
     assert other.dtype == np.int16 and other.tolist() == [*np.repeat(-inputs["small"], 2), 0]
 
 
+def test_helpers_that_are_not_static_belong_to_their_kernel(preheat, tmp_path, target):
+    """libm has a `significandf` too, and each of the two forms has its own."""
+    source = """
+      float significandf(float x) { return x + 100; }
+      void compute(Arguments a, int64_t task) { a.x[0] = significandf(a.x[0]) * a.times; }"""
+    fields = {"name": "Mine", "inputs": [{"name": "x", "dtype": "f32", "shape": [1]}], "outputs": [{"in_place": "x"}]}
+    fields |= DOMAIN | {"attributes": {"times": {"type": "int"}}, "c": {"source": source}}
+    (tmp_path / "mine.json").write_text(json.dumps(fields))
+    for counts, expected in [([2], 206), ([2, 3], 918)]:
+        m = Model(18)
+        value = m.input("x", [1])
+        for times in counts:
+            value = m.Mine(value, times=times, **DOMAIN)
+        m.output(value, "y")
+        flags = ("--custom-op", "mine.json", "--target", target)
+        assert preheat.run(m.save(tmp_path / "model.onnx"), {"x": np.float32([3])}, *flags)["y"] == expected
+
+
 @pytest.fixture
 def model(tmp_path):
     m = Model(18)
@@ -204,6 +222,7 @@ def test_the_source_is_in_the_key_and_its_spelling_is_not(preheat, spec, model):
         (lambda f: f.pop("c"), "has no C source"),
         (lambda f: f.update(c={"source": '#include "mine.h"'}), "only system headers"),
         (lambda f: f.update(c={"source": "\nvoid compute(Arguments a, int64_t t) { a.y; }"}), "source:2:"),
+        (lambda f: f.update(c={"source": "int lost(); void compute(Arguments a, int64_t t) { lost(); }"}), "'lost'"),
         (lambda f: f.update(c={"source": "void kompute(Arguments a, int64_t t) {}"}), "does not compile"),
     ],
 )
