@@ -2,6 +2,7 @@
 // without moving, and the graph sees the leading corner of the buffer.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "passes/analysis.h"
 #include "passes/passes.h"
@@ -100,6 +101,20 @@ class StateKeeper {
     return builder_.corner(buffers_[id], shape);
   }
 
+  // Whether the kernel that works out `value` could load from `buffer`, which the one that writes it must not.
+  bool may_read(NodeId value, NodeId buffer) const {
+    const NodeId home = graph_.home_of(buffer);
+    std::set<NodeId> pending = {value};
+    while (!pending.empty()) {
+      const NodeId id = pending.extract(std::prev(pending.end())).value();
+      if (graph_.home_of(id) == home) return true;
+      const Node& node = graph_[id];
+      if (is_pinned(node.op) || is_contraction(node.op) || is_line_op(node.op)) continue;
+      pending.insert(node.operands.begin(), node.operands.end());
+    }
+    return false;
+  }
+
   NodeId change_in_place(Node node, NodeId buffer) {
     if (node.op == Op::copy) return buffer;
     if (node.op == Op::concat) {
@@ -107,7 +122,7 @@ class StateKeeper {
       std::vector<Expr> start(node.rank());
       start[axis] = graph_[node.operands[0]].shape[axis];
       const NodeId added = builder_.concat({node.operands.begin() + 1, node.operands.end()}, axis);
-      return builder_.update(buffer, added, std::move(start));
+      return builder_.update(buffer, may_read(added, buffer) ? builder_.copy(added) : added, std::move(start));
     }
     if (node.op == Op::view) node = {.op = Op::alias, .dtype = node.dtype, .shape = node.shape, .operands = {0}};
     if (node.op == Op::scatter) node.shape = graph_[buffer].shape;

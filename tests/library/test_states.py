@@ -121,6 +121,16 @@ def test_states_that_are_overwritten_see_only_old_values(preheat, target):
     assert "rewrites all of present.window" in preheat.call("inspect", "model").stdout
 
 
+def test_what_is_appended_may_come_from_the_state(preheat, target):
+    m = Model(18)
+    past = m.input("past.rows", [m.dim("past", 0, 20), 4])
+    last = m.Neg(m.Slice(past, [-1], [100]))
+    m.output(m.Concat(m.Concat(past, m.input("x", [m.dim("seq", 1, 3), 4]), axis=0), last, axis=0), "present.rows")
+    oracle, in_place = build(preheat, m, target)
+    assert in_place == {"rows": True}
+    follow(preheat, m, oracle, target, [{"seq": 2}, {"seq": 1}, {"seq": 3}])
+
+
 def test_the_caches_of_attention_operators_stay_in_place(preheat, target):
     m = Model(24)
     x = m.input("x", [2, m.dim("seq", 1, 4), 16])
