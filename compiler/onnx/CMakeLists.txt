@@ -13,7 +13,7 @@ preheat_component(preheat_onnx
           ops_norm.cc ops_reduce.cc ops_resize.cc ops_scatter.cc outline.cc
           interpolation.cc ops_loss.cc ops_recurrent.cc ops_sample.cc ops_signal.cc ops_text.cc
           graph_lowering.cc ops_control.cc ops_select.cc stored_tensor.cc
-          branches.cc loop_repeating.cc loop_unrolling.cc loops.cc states.cc
+          branches.cc loop_peeling.cc loop_repeating.cc loop_unrolling.cc loops.cc states.cc
           custom_call.cc custom_source.cc custom_spec.cc
   USES preheat_ir)
 target_link_libraries(preheat_onnx PRIVATE nlohmann_json::nlohmann_json)

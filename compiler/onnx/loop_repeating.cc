@@ -11,6 +11,10 @@ namespace {
 
 // A greater trip count stands for "no limit", as exporters write it.
 constexpr int64_t kLargestMeantCount = int64_t{1} << 20;
+constexpr int kMostPeeledTrips = 2;
+
+// The first trip differs from the others, as where a sum starts as a scalar.
+struct OddFirstTrip {};
 
 // How one number changes from trip to trip.
 struct Course {
@@ -44,6 +48,10 @@ Expr with_dim(const Expr& e, int id, const Expr& value) {
   });
 }
 
+[[noreturn]] void refuse_to_repeat(std::string_view reason) {
+  throw NeedsUnrolling(ErrorKind::invalid, std::string(reason));
+}
+
 class Repetition {
  public:
   Repetition(Call& call, const LoopForm& form)
@@ -62,8 +70,13 @@ class Repetition {
   }
 
   Tensors lower() {
-    for (;; call_.rewind(start_)) {
-      if (std::optional<Tensors> outputs = attempt()) return *outputs;
+    try {
+      for (;; call_.rewind(start_)) {
+        if (std::optional<Tensors> outputs = attempt()) return *outputs;
+      }
+    } catch (const OddFirstTrip&) {
+      call_.rewind(start_);
+      return peel_loop(call_, form_);
     }
   }
 
@@ -134,6 +147,10 @@ class Repetition {
     return initial.sibling(builder_.corner(carried.buffer, numbers));
   }
 
+  void peel_if_allowed() const {
+    if (form_.peeled < kMostPeeledTrips) throw OddFirstTrip();
+  }
+
   // In the first trip, unless it needs another of the loop's own dims.
   std::optional<Expr> at_first(const Expr& e) const {
     const Expr value = with_dim(e, counter_id_, 0);
@@ -157,7 +174,10 @@ class Repetition {
     if (!size.is_measured()) {
       if (follows(size, next, number)) return true;
       // A size of 1 may have been broadcast, which a size that varies is not.
-      require(!(can_unroll && size.is_measured() && size.first == 1 && size.step != 0), "a carried size leaves 1");
+      if (size.is_measured() && size.step != 0 && (size.first == 1 || size.at(1) == 1)) {
+        peel_if_allowed();
+        if (can_unroll) refuse_to_repeat("a size that it carries is 1 in only some trips");
+      }
       size.most = std::max({bounds(size.first).high, bounds(next).high, int64_t{1}});
       if (size.is_measured() && size.step != 0) size.most = std::max(size.most, bounds(size.at(most_)).high);
       return false;
@@ -170,12 +190,13 @@ class Repetition {
       return false;
     }
     const bool is_proved = growth <= (size.most - bounds(size.first).high) / most_;
-    require(is_proved || !can_unroll, "a carried size has no bound");
+    if (!is_proved && can_unroll) refuse_to_repeat("no bound can be found for a size that it carries");
     builder_.require_at_most(next, size.most, "a carried size, whose room grows with --max-trips,");
     return true;
   }
 
   bool revise(Carried& carried, Tensor given, Tensor next, const Expr& number) {
+    if (next.rank() != given.rank()) peel_if_allowed();
     if (next.rank() != given.rank() || next.dtype() != given.dtype()) {
       fail(ErrorKind::invalid, "a value that it carries starts as {} of rank {} and becomes {} of rank {}; {}",
            name_of(given.dtype()), given.rank(), name_of(next.dtype()), next.rank(),

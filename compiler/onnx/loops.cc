@@ -22,6 +22,8 @@ Tensors lower_loop(Call& call, const LoopForm& form) {
       if (most > 1) return (is_short ? repeat_loop : unroll_loop)(call, form);
     } catch (const Error& second) {
       if (second.kind() != ErrorKind::invalid) throw;
+      if (dynamic_cast<const NeedsUnrolling*>(&error) != nullptr)
+        fail(ErrorKind::invalid, "{}, so it is unrolled; then {}", error.what(), second.what());
     }
     throw;
   }

@@ -21,14 +21,22 @@ struct LoopForm {
   Tensors initial;  // the carried values
   Expr limit = kEndlessTrips + 1;
   Expr enters = 1;
+  int peeled = 0;  // the trips that were taken off its start
   // Lowers one trip. Where `taken` is 0, it must not read what only a trip that is made could.
   std::function<Trip(const Expr& number, const Expr& taken, const Tensors& carried)> trip;
+};
+
+// From repeat_loop, where unrolling is possible and serves more calls.
+struct NeedsUnrolling : Error {
+  using Error::Error;
 };
 
 // Each gives the carried values as the last trip leaves them, then each stack, along axis 0.
 
 // One copy of the body, as a child plan.
 Tensors repeat_loop(Call& call, const LoopForm& form);
+// One copy for the first trip, in which a carried value takes its lasting shape, and a loop for the rest.
+Tensors peel_loop(Call& call, const LoopForm& form);
 // One copy for each possible trip, so the trips may differ in any way.
 Tensors unroll_loop(Call& call, const LoopForm& form);
 // Whichever suits the loop.

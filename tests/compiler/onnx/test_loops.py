@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from random_control import BOOL, FLOAT, INT64, branch, subgraph
 
 from support.graphs import Model
@@ -87,7 +88,35 @@ def triangular(m):
     m.keep(*m.Loop(rows_of(m, x), TRUE, m.input("start", [4]), body=subgraph(m, outer, INT64, BOOL, FLOAT), outputs=2))
 
 
-@pytest.mark.parametrize("family", [until_it_converges, counted_by_data, decoding, shrinking, collecting, triangular])
+def settling(m):
+    """One size leaves 1 in the first trip, another in the second, and a third becomes 1."""
+    x, zero = m.input("x", [m.dim("n", 0, 5000), 4]), np.zeros(1, np.float32)
+
+    def step(i, go, total, before, scale):
+        row = m.Gather(x, i)
+        after = m.Add(total, row)
+        go = m.Less(m.ReduceSum(row, keepdims=0), 3.0)
+        return [go, after, total, m.ReduceSum(m.Mul(scale, row)), m.Add(after, before)]
+
+    body = subgraph(m, step, INT64, BOOL, FLOAT, FLOAT, FLOAT)
+    body.output[4].CopyFrom(helper.make_tensor_value_info(body.output[4].name, FLOAT, [4]))
+    m.keep(*m.Loop(rows_of(m, x), TRUE, zero, zero, m.input("start", [4]), body=body, outputs=4))
+
+
+def summing_from_a_scalar(m):
+    x = m.input("x", [m.dim("n", 1, 12), 4])
+
+    def step(i, go, total):
+        total = m.Add(total, m.Abs(x))
+        return [m.Less(m.ReduceSum(total, keepdims=0), 60.0), total, total]
+
+    m.keep(*m.Loop(None, TRUE, 0.0, body=subgraph(m, step, INT64, BOOL, FLOAT), outputs=2))
+
+
+FAMILIES = [until_it_converges, counted_by_data, decoding, shrinking, collecting, triangular]
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, settling, summing_from_a_scalar])
 def test_matches_onnx_runtime(preheat, interpreter, path, family, target):
     m = Model(18)
     family(m)
@@ -137,11 +166,11 @@ def test_few_known_trips_are_inlined(preheat, path):
     assert not variant["loops"] and len(variant["launches"]) == 1
 
 
-def test_a_loop_whose_value_changes_rank_is_unrolled(preheat, path):
+def test_a_loop_whose_value_keeps_changing_rank_is_unrolled(preheat, path):
     m = Model(18)
-    x = m.input("x", [12, 3])
-    body = subgraph(m, lambda i, go, total: [go, m.Add(total, m.Gather(x, i))], INT64, BOOL, FLOAT)
-    m.keep(m.Loop(12, TRUE, 0.0, body=body))
+    x = m.input("x", [9, 3])
+    body = subgraph(m, lambda i, go, total: [go, m.Add(m.Unsqueeze(total, [0]), m.Gather(x, i))], INT64, BOOL, FLOAT)
+    m.keep(m.Loop(9, TRUE, 0.0, body=body))
     inputs = m.feeds()
     assert_matches(preheat.run(m.save(path), inputs), Oracle(path)(inputs))
 
