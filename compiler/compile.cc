@@ -6,6 +6,7 @@
 #include "cpu/generator.h"
 #include "cuda/generator.h"
 #include "ir/text.h"
+#include "kernel/attention.h"
 #include "kernel/host_kernels.h"
 #include "kernel/lower.h"
 #include "kernel/sharing.h"
@@ -65,7 +66,8 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   const bool cuda = options.target.device == DeviceKind::cuda;
   Dumper dumper(dump);
   dumper.graph("import", graph);
-  graph = optimize(std::move(graph), [&](std::string_view pass, const Graph& result) { dumper.graph(pass, result); });
+  graph = optimize(std::move(graph), options.target.device,
+                   [&](std::string_view pass, const Graph& result) { dumper.graph(pass, result); });
 
   const auto prepared = std::make_shared<const Graph>(prepare_for_fusion(graph));
   dumper.graph("prepare-for-fusion", *prepared);
@@ -75,6 +77,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   for (NodeId id = 0; id < prepared->size(); ++id) {
     if (placements[id].storage == Storage::computed) kernels.push_back(lower(*prepared, placements, id));
   }
+  if (!cuda) fuse_attention(*prepared, placements, kernels);
   const std::vector<std::vector<Expr>> arguments = share_kernels(kernels, static_cast<int>(prepared->dims.size()));
   const std::vector<bool> on_host = cuda ? find_host_kernels(*prepared, kernels) : std::vector<bool>(kernels.size());
   const Target host = {.level = options.host_level};
@@ -83,7 +86,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   std::string kernels_text;
   size_t next = 0;
   for (NodeId id = 0; id < prepared->size(); ++id) {
-    if (placements[id].storage == Storage::computed) {
+    if (next < kernels.size() && kernels[next].root == id) {
       Kernel& kernel = kernels[next];
       if (dumper.is_on()) kernels_text += to_text(kernel) + "\n";
       KernelCode code = generate(kernel, on_host[next] ? host : options.target, options.precision);

@@ -1,4 +1,6 @@
 // The skeletons of map, row and line kernels.
+#include <algorithm>
+
 #include "cpu/skeletons.h"
 #include "cpu/vector_printer.h"
 #include "kernel/body_printer.h"
@@ -28,6 +30,16 @@ Expr open_units(SourceWriter& out, const Kernel& kernel, std::span<const Loop> l
   return ceil_div(units, task_units);
 }
 
+// Whether it only moves elements, along an innermost loop that would leave most lanes idle: an image's three channels.
+bool moves_short_runs(const Kernel& kernel) {
+  constexpr int64_t kShortRun = 4;
+  const auto computes = [](const Step& step) {
+    return step.kind == Step::Kind::compute && step.op != Op::select && step.op != Op::cast;
+  };
+  return kernel.parallel.size() > 1 && bounds(kernel.parallel.back().extent).high <= kShortRun &&
+         !has_loops_in_sweeps(kernel) && std::ranges::none_of(kernel.steps, computes);
+}
+
 }  // namespace
 
 KernelCode print_lines(SourceWriter& out, const Kernel& kernel) {
@@ -43,6 +55,12 @@ KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit un
   // A unit of work is one point of these loops: a row, or a run of the innermost parallel loop.
   std::vector<Loop> loops = kernel.parallel;
   Expr unit_work = work_per_point(kernel);
+  const bool is_scalar = moves_short_runs(kernel);
+  if (is_scalar) {
+    unit_work *= loops.back().extent;
+    loops.pop_back();
+  }
+  const Loop along = lanes_in_sweeps ? Loop() : loops.back();
   const int64_t run = run_length(kernel, unit.lanes);
   constexpr int kRunVar = 1000;  // past the kernel's own
   if (!lanes_in_sweeps) {
@@ -54,10 +72,15 @@ KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit un
   if (lanes_in_sweeps) {
     for (const Sweep& sweep : kernel.sweeps) body.print_sweep_in_lanes(sweep);
   } else {
-    out.line("const idx run_end = index_min((i{} + 1) * {}, {});", kRunVar, run,
-             index_text(kernel.parallel.back().extent));
-    body.open_lanes(kernel.parallel.back(), fmt::format("i{} * {}", kRunVar, run), "run_end");
-    for (const Sweep& sweep : kernel.sweeps) body.print_sweep(sweep);
+    out.line("const idx run_end = index_min((i{} + 1) * {}, {});", kRunVar, run, index_text(along.extent));
+    if (is_scalar) {
+      out.open("for (idx i{0} = i{1} * {2}; i{0} < run_end; ++i{0})", along.var, kRunVar, run);
+      out.line("UNROLLED");
+      body.print_sweep({.loops = {kernel.parallel.back()}, .steps = kernel.sweeps[0].steps});
+    } else {
+      body.open_lanes(along, fmt::format("i{} * {}", kRunVar, run), "run_end");
+      for (const Sweep& sweep : kernel.sweeps) body.print_sweep(sweep);
+    }
     body.close_lanes();
   }
   out.close();

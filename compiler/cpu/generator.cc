@@ -42,11 +42,14 @@ KernelCode generate_cpu(Kernel& kernel, CpuLevel level, Precision precision) {
   out.line("#define LANES {}", unit.lanes);
   out.include(scalar_prelude());
   for (const std::string_view prelude : kPreludes) out.include(prelude);
-  KernelCode code = kernel.contraction ? print_product(out, kernel, unit, precision)
-                    : kernel.line      ? print_lines(out, kernel)
-                                       : print_elements(out, kernel, unit);
+  const bool depthwise = kernel.contraction && is_depthwise(kernel);
+  KernelCode code = kernel.attention     ? print_attention(out, kernel, unit)
+                    : depthwise          ? print_depthwise(out, kernel, unit)
+                    : kernel.contraction ? print_product(out, kernel, unit, precision)
+                    : kernel.line        ? print_lines(out, kernel)
+                                         : print_elements(out, kernel, unit);
   code.source = out.take();
-  code.implementation = family_of(kernel);
+  code.implementation = std::string(family_of(kernel)) + (depthwise ? "-depthwise" : "");
   return code;
 }
 

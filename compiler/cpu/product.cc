@@ -4,16 +4,12 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/skeletons.h"
+#include "cpu/tiles.h"
 #include "cpu/vector_printer.h"
 #include "kernel/body_printer.h"
 
 namespace preheat {
 namespace {
-
-constexpr std::string_view kTile =
-#include "tile.h.inc"
-    ;
 
 constexpr int64_t kBlockBytes = 64 << 10;
 constexpr int64_t kBlockRows = 64;
@@ -28,10 +24,7 @@ class ProductPrinter {
         product_(*kernel.contraction),
         lanes_(unit.lanes),
         prepacked_(can_pack_rhs(kernel)) {
-    // The sums, one row of the right operand and a broadcast left element must all fit in registers.
-    const int64_t needed = std::max<int64_t>(bounds(ceil_div(product_.column.extent, lanes_)).high, 1);
-    tile_vectors_ = std::min<int64_t>(unit.registers / 8, needed);
-    if (tile_vectors_ == 4 && needed % 4 != 0 && needed % 3 == 0) tile_vectors_ = 3;
+    tile_vectors_ = tile_vectors_for(product_.column.extent, unit);
     tile_rows_ = tile_vectors_ * 8 + 4 <= unit.registers ? 8 : 6;
     tile_columns_ = tile_vectors_ * lanes_;
     panel_size_ = product_.tap.extent * product_.depth.extent * tile_columns_;
@@ -87,15 +80,10 @@ class ProductPrinter {
   }
 
   void print_definitions() {
-    const std::string_view lhs = name_of(kernel_.parameters[product_.lhs.parameter].dtype);
-    out_.line("#define TILE_ROWS {}", tile_rows_);
-    out_.line("#define TILE_VECTORS {}", tile_vectors_);
+    define_tile(out_, tile_rows_, tile_vectors_, kernel_.parameters[product_.lhs.parameter].dtype, rhs_dtype_);
+    out_.line("#define TILE_COLUMNS {}", tile_columns_);
     out_.line("#define BLOCK_PANELS {}", block_panels_);
-    out_.line("#define WIDEN_LHS widen_{}", lhs);
-    out_.line("#define LOAD_RHS load_{}", name_of(rhs_dtype_));
-    out_.line("typedef {} lhs_t;", lhs);
-    out_.line("typedef {} rhs_t;", name_of(rhs_dtype_));
-    out_.include(kTile);
+    if (!prepacked_ && packer().transposes()) define_transposition(out_);
     if (!product_.lhs.guards.empty()) out_.line("static lhs_t padding[{}];\n", bounds(product_.depth.extent).high);
   }
 
@@ -106,46 +94,19 @@ class ProductPrinter {
     }
     out_.line("rhs_t* panels = (rhs_t*)((char*)scratch + {});", table_bytes_);
     out_.open("if (task == begin || row_block == 0)");
-    out_.line("rhs_t* next = panels;");
-    out_.open("for (idx left = first_column; left < end_column; left += TILE_COLUMNS)");
-    out_.line("const idx right = index_min(left + TILE_COLUMNS, columns);");
-    out_.open("for (idx i{0} = 0; i{0} < taps; ++i{0})", product_.tap.var);
-    out_.open("for (idx i{0} = 0; i{0} < depth; ++i{0}, next += TILE_COLUMNS)", product_.depth.var);
-    out_.line("for (idx v = (right - left) / LANES; v < TILE_VECTORS; ++v) ((vf32*)next)[v] = (vf32){{0}};");
-    const DType dtype = kernel_.parameters[product_.rhs.parameter].dtype;
-    const Kernel copy{.steps = {{.kind = Step::Kind::load, .dtype = dtype, .access = product_.rhs}}};
-    VectorPrinter body(out_, copy, lanes_);
-    body.open_lanes(product_.column, "left", "right");
-    body.print_steps({.steps = {0}});
-    out_.line("*(vf32*)(next + i{} - left) = SPLAT(vf32, t0);", product_.column.var);
-    body.close_lanes();
-    for (int i = 0; i < 4; ++i) out_.close();
+    packer().print(out_, "panels", "first_column", "end_column");
+    out_.close();
   }
+
+  PanelPacker packer() const { return {kernel_, product_, lanes_, tile_vectors_}; }
 
   // Rows past the end repeat the last one, and are not stored.
   void print_starts() {
-    const Expr start = rewrite(product_.lhs.offset, [&](const Atom& symbol) {
-      return symbol.kind == Atom::Kind::var && symbol.id == product_.depth.var ? std::optional<Expr>(0) : std::nullopt;
-    });
-    std::string pointer = fmt::format("p{} + ({})", product_.lhs.parameter, index_text(start));
-    if (!product_.lhs.guards.empty())
-      pointer = fmt::format("{} ? {} : padding", guards_text(product_.lhs.guards), pointer);
+    const std::string pointer = row_pointer(product_.lhs, product_.depth);
     out_.open("for (idx r = 0; r < TILE_ROWS; ++r)");
     out_.line("const idx i{} = index_min(first_row + r, rows - 1);", product_.row.var);
     out_.line("for (idx i{0} = 0; i{0} < taps; ++i{0}) starts[i{0} * TILE_ROWS + r] = {1};", product_.tap.var, pointer);
     out_.close();
-  }
-
-  // The heights that a tile can have, rounded up to even ones, tallest first.
-  std::vector<int64_t> tile_heights() const {
-    const Interval rows = bounds(product_.row.extent);
-    std::vector<int64_t> heights;
-    for (int64_t height = tile_rows_; height > 0; height -= 2) {
-      const bool is_last =
-          rows.low != rows.high ? height - 1 <= rows.high : (rows.low % tile_rows_ + 1) / 2 * 2 == height;
-      if (is_last || (height == tile_rows_ && rows.high >= tile_rows_)) heights.push_back(height);
-    }
-    return heights;
   }
 
   void print_tiles() {
@@ -159,12 +120,8 @@ class ProductPrinter {
     }
     out_.line("tile_t tile;");
     const std::string step = index_text(*stride_in(product_.lhs.offset, product_.depth.var));
-    const std::vector<int64_t> heights = tile_heights();
-    for (size_t i = 0; i < heights.size(); ++i) {
-      out_.line("{}{}multiply_rows({}, starts, taps, depth, {}, panel, (const char*)ahead, tile);",
-                i > 0 ? "else " : "", i + 1 < heights.size() ? fmt::format("if (height > {}) ", heights[i + 1]) : "",
-                heights[i], step);
-    }
+    print_multiply(out_, product_.row.extent, tile_rows_,
+                   fmt::format("TILE_VECTORS, starts, taps, depth, {}, panel, (const char*)ahead, tile", step));
     const bool whole_tiles = is_multiple_of(product_.column.extent, tile_columns_);
     out_.line("const idx right = {};", whole_tiles ? "left + TILE_COLUMNS" : "index_min(left + TILE_COLUMNS, columns)");
     out_.open("for (idx r = 0; r < height; ++r)");

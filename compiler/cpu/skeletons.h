@@ -13,6 +13,10 @@ struct VectorUnit {
 KernelCode print_elements(SourceWriter& out, const Kernel& kernel, VectorUnit unit);
 KernelCode print_lines(SourceWriter& out, const Kernel& kernel);
 KernelCode print_product(SourceWriter& out, Kernel& kernel, VectorUnit unit, Precision precision);
+KernelCode print_attention(SourceWriter& out, const Kernel& kernel, VectorUnit unit);
+KernelCode print_depthwise(SourceWriter& out, Kernel& kernel, VectorUnit unit);
+
+bool is_depthwise(const Kernel& kernel);
 
 // Opens the kernel's function, and names its parameters and dims.
 void open_function(SourceWriter& out, const Kernel& kernel);

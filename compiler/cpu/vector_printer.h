@@ -24,6 +24,8 @@ class VectorPrinter {
   void print_sweep(const Sweep& sweep);
   // The sweep with lanes along its innermost loop.
   void print_sweep_in_lanes(const Sweep& sweep);
+  // A step that has been printed.
+  std::string as_vector(int id) const;
 
  private:
   struct LaneRange {
@@ -33,7 +35,6 @@ class VectorPrinter {
 
   void mark_varying(const Sweep& sweep);
   bool varies(const Expr& e) const;
-  std::string as_vector(int id) const;
   std::string in_lane(int id) const;
   std::optional<LaneRange> lanes_inside(std::span<const Expr> guards) const;
   std::optional<std::string> vector_form(const Step& step) const;

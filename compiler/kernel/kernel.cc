@@ -27,6 +27,11 @@ void visit_exprs(AnyKernel& kernel, Visit visit) {
     visit(kernel.line->along.extent);
     visit(kernel.line->count);
   }
+  if (kernel.attention) {
+    visit_access(kernel.attention->scores.lhs);
+    visit_access(kernel.attention->scores.rhs);
+    visit(kernel.attention->scores.depth.extent);
+  }
   if (kernel.contraction) {
     visit_access(kernel.contraction->lhs);
     visit_access(kernel.contraction->rhs);
@@ -110,6 +115,10 @@ Expr work_per_point(const Kernel& kernel) {
   Expr work;
   for (const Sweep& sweep : kernel.sweeps) work += iterations(sweep.loops) * std::ssize(sweep.steps);
   if (kernel.contraction) work += kernel.contraction->tap.extent * kernel.contraction->depth.extent * 2;
+  if (const auto& attention = kernel.attention) {
+    const Expr per_key = attention->scores.depth.extent * 2 + std::ssize(attention->sweep.steps);
+    work += ceil_div(per_key, kernel.contraction->column.extent) * kernel.contraction->depth.extent;
+  }
   if (const auto& line = kernel.line)
     work += line->along.extent * (line->op == Op::scan || line->op == Op::scatter ? 2 : 32) + line->count * 4;
   return kernel.custom ? 16 : work;  // a guess

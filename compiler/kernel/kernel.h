@@ -65,6 +65,15 @@ struct Contraction {
   Access rhs;
 };
 
+// A contraction whose left operand is never stored: it is the softmax, along the contraction's depth, of these scores.
+// They share its batch and row loops, and their column loop is its depth loop.
+struct Attention {
+  Contraction scores;
+  Sweep sweep;  // from their product to `value`
+  int value = 0;
+  bool clears_nan = false;  // a row of weights that is NaN becomes 0
+};
+
 // A line primitive: each point of the kernel's parallel loops is one line.
 struct Line {
   Op op = Op::scan;
@@ -96,6 +105,7 @@ struct Kernel {
   std::vector<Step> steps;
   std::vector<Sweep> sweeps;
   std::optional<Contraction> contraction;    // its epilogue is the one sweep
+  std::optional<Attention> attention;        // then the contraction's left access means nothing
   std::optional<Line> line;                  // it has no steps
   std::shared_ptr<const CustomCall> custom;  // it has no steps
   std::vector<int> origins;
@@ -120,7 +130,7 @@ bool can_pack_rhs(const Kernel& kernel);
 // terms of axis_vars(shape); elements past the end of a loop are 0.
 void pack_rhs(Kernel& kernel, DType dtype, const Shape& shape, std::span<const Expr, 4> position);
 
-// "map", "row", "update", "custom", or the name of its contraction or line primitive.
+// "map", "row", "update", "custom", "attention", or the name of its contraction or line primitive.
 std::string_view family_of(const Kernel& kernel);
 // The family and the main primitives, as an identifier: "matmul_add_erf".
 std::string describe(const Kernel& kernel);

@@ -37,9 +37,24 @@ std::string line_of(const Step& step) {
   return {};
 }
 
+std::string product_text(const Contraction& product) {
+  return fmt::format("    product over {}\n      {}\n      {}\n", loops_text(std::vector{product.tap, product.depth}),
+                     access_text(product.lhs), access_text(product.rhs));
+}
+
+std::string sweep_text(const Kernel& kernel, const Sweep& sweep) {
+  std::string text = sweep.loops.empty() ? "" : "    sweep " + loops_text(sweep.loops) + "\n";
+  for (const int id : sweep.steps) {
+    text += fmt::format("    {}t{} = {} {}\n", sweep.loops.empty() ? "" : "  ", id, name_of(kernel.steps[id].dtype),
+                        line_of(kernel.steps[id]));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string_view family_of(const Kernel& kernel) {
+  if (kernel.attention) return "attention";
   if (kernel.contraction) return traits_of(kernel.contraction->op).name;
   if (kernel.line) return traits_of(kernel.line->op).name;
   if (kernel.custom) return "custom";
@@ -69,22 +84,16 @@ std::string to_text(const Kernel& kernel) {
     text += fmt::format("  p{} = %{} {} {}\n", i, parameter.node, name_of(parameter.dtype), parameter.layout);
   }
   text += "  parallel " + loops_text(kernel.parallel) + "\n";
-  if (const auto& product = kernel.contraction) {
-    text +=
-        fmt::format("    product over {}\n      {}\n      {}\n", loops_text(std::vector{product->tap, product->depth}),
-                    access_text(product->lhs), access_text(product->rhs));
+  if (const auto& attention = kernel.attention) {
+    text += product_text(attention->scores) + sweep_text(kernel, attention->sweep);
+    text += fmt::format("    softmax t{}{}\n", attention->value, attention->clears_nan ? ", 0 for NaN" : "");
   }
+  if (kernel.contraction) text += product_text(*kernel.contraction);
   if (const auto& line = kernel.line) {
     text += fmt::format("    {} along {}\n", traits_of(line->combine).name, loops_text({&line->along, 1}));
     for (const Access& access : line->accesses) text += "      " + access_text(access) + "\n";
   }
-  for (const Sweep& sweep : kernel.sweeps) {
-    if (!sweep.loops.empty()) text += "    sweep " + loops_text(sweep.loops) + "\n";
-    for (const int id : sweep.steps) {
-      text += fmt::format("    {}t{} = {} {}\n", sweep.loops.empty() ? "" : "  ", id, name_of(kernel.steps[id].dtype),
-                          line_of(kernel.steps[id]));
-    }
-  }
+  for (const Sweep& sweep : kernel.sweeps) text += sweep_text(kernel, sweep);
   return text;
 }
 

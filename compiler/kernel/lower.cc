@@ -23,12 +23,27 @@ struct Nests {
   Index result;
 };
 
+// How many neighbours along a batch axis share their right operand, as a group of query heads does its keys.
+int64_t group_size(const Node& right, int axis) {
+  const Expr position = Expr::var(axis, right.shape[axis]);
+  for (const Expr& e : right.op == Op::view ? right.index : Index()) {
+    for (const Term& term : e.terms()) {
+      const Atom& atom = *term.factors.back();
+      const int64_t size =
+          atom.kind == Atom::Kind::floor_div && atom.a == position ? atom.b.as_constant().value_or(1) : 1;
+      if (size > 1 && is_multiple_of(right.shape[axis], size)) return size;
+    }
+  }
+  return 1;
+}
+
 Nests lower_matmul(const Graph& graph, const Node& matmul, BodyBuilder& body, Contraction& product) {
   std::vector<Loop> axes;
   Nests nests;
-  for (const Expr& extent : matmul.shape) {
-    axes.push_back(body.new_loop(extent));
-    nests.result.push_back(axes.back().index());
+  for (int axis = 0; axis < matmul.rank(); ++axis) {
+    const int64_t group = axis < matmul.rank() - 2 ? group_size(graph[matmul.operands[1]], axis) : 1;
+    nests.result.push_back(axes.emplace_back(body.new_loop(floor_div(matmul.shape[axis], group))).index() * group);
+    if (group > 1) nests.result.back() += axes.emplace_back(body.new_loop(group)).index();
   }
   nests.column = axes.back();
   nests.depth = {body.new_loop(graph[matmul.operands[0]].shape.back())};

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include "passes/analysis.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -74,10 +75,12 @@ NodeId pad_explicitly(Builder& builder, Node conv) {
   return builder.add(std::move(conv));
 }
 
-std::optional<NodeId> legalize(Builder& builder, const Node& node, NodeId /*old_id*/) {
+std::optional<NodeId> legalize(Builder& builder, const Node& node, bool has_depthwise_form) {
   if (node.op == Op::matmul && !has_tiled_form(node.dtype)) return matmul_as_reduction(builder, node);
   if (node.op != Op::conv) return std::nullopt;
-  const bool narrow = node.groups > 1 && bounds(node.shape[1]).high < kNarrowGroup * node.groups;
+  const bool is_depthwise = node.shape[1] == node.groups && builder.shape(node.operands[1])[1] == 1;
+  const bool narrow = !(is_depthwise && has_depthwise_form) && node.groups > 1 &&
+                      bounds(node.shape[1]).high < kNarrowGroup * node.groups;
   if (narrow || !has_tiled_form(node.dtype)) return conv_as_reduction(builder, node);
   const bool few_channels = node.groups == 1 && bounds(builder.shape(node.operands[1])[1]).high < kFewChannels;
   return few_channels ? std::optional(pad_explicitly(builder, node)) : std::nullopt;
@@ -85,6 +88,12 @@ std::optional<NodeId> legalize(Builder& builder, const Node& node, NodeId /*old_
 
 }  // namespace
 
-Graph legalize_contractions(const Graph& graph) { return rewrite_graph(graph, legalize); }
+Graph legalize_contractions(const Graph& graph, DeviceKind device) {
+  ConstantAnalysis constants(graph);
+  return rewrite_graph(graph, [&](Builder& builder, const Node& node, NodeId old_id) {
+    const bool has_filters = node.op == Op::conv && constants.holds_data(graph[old_id].operands[1]);
+    return legalize(builder, node, device == DeviceKind::cpu && has_filters);
+  });
+}
 
 }  // namespace preheat

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "ir/verifier.h"
 #include "passes/passes.h"
 
@@ -8,35 +6,37 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  Graph (*run)(const Graph&);
+  std::function<Graph(const Graph&)> run;
 };
 
-constexpr Pass kViews{"simplify-views", simplify_views};
-constexpr Pass kFold{"fold-constants", fold_constants};
-constexpr Pass kAlgebra{"simplify-algebra", simplify_algebra};
-constexpr Pass kCommon{"merge-common-subexpressions", merge_common_subexpressions};
-constexpr Pass kDead{"remove-dead-code", remove_dead_code};
-constexpr Pass kSink{"sink-views", sink_views};
-constexpr Pass kBatchNorm{"fold-batch-norm", fold_batch_norm};
-constexpr Pass kContractions{"legalize-contractions", legalize_contractions};
-constexpr Pass kStates{"keep-states", keep_states};
+std::vector<Pass> pipeline_for(const Graph& graph, DeviceKind device) {
+  const Pass views{"simplify-views", simplify_views};
+  const Pass fold{"fold-constants", fold_constants};
+  const Pass algebra{"simplify-algebra", simplify_algebra};
+  const Pass common{"merge-common-subexpressions", merge_common_subexpressions};
+  const Pass dead{"remove-dead-code", remove_dead_code};
+  const Pass sink{"sink-views", sink_views};
+  const Pass batch_norm{"fold-batch-norm", fold_batch_norm};
+  const Pass scales{"hoist-scales", hoist_scales};
+  const Pass contractions{"legalize-contractions",
+                          [device](const Graph& one) { return legalize_contractions(one, device); }};
 
-// Dead code goes before each pass that counts uses.
-constexpr Pass kPipeline[] = {kDead, kViews,     kFold,         kAlgebra, kViews, kCommon,  kDead,  kSink,   kViews,
-                              kDead, kBatchNorm, kContractions, kViews,   kFold,  kAlgebra, kViews, kCommon, kDead};
-constexpr Pass kStatePipeline[] = {kStates, kViews, kDead};
+  // Dead code goes before each pass that counts uses.
+  std::vector<Pass> passes = {dead,       views,  fold,         algebra, views, common,  dead,  sink,   views, dead,
+                              batch_norm, scales, contractions, views,   fold,  algebra, views, common, dead};
+  if (!graph.states.empty()) passes.insert(passes.end(), {{"keep-states", keep_states}, views, dead});
+  return passes;
+}
 
 }  // namespace
 
-Graph optimize(Graph graph, const PassObserver& observe) {
+Graph optimize(Graph graph, DeviceKind device, const PassObserver& observe) {
   verify_graph(graph, "import");
-  const auto run = [&](const Pass& pass) {
+  for (const Pass& pass : pipeline_for(graph, device)) {
     graph = pass.run(graph);
     if (observe) observe(pass.name, graph);
     verify_graph(graph, pass.name);
-  };
-  std::ranges::for_each(kPipeline, run);
-  if (!graph.states.empty()) std::ranges::for_each(kStatePipeline, run);
+  }
   return graph;
 }
 

@@ -1,43 +1,42 @@
-// The microkernel: TILE_ROWS by TILE_COLUMNS sums, held in registers for the whole depth. The kernel defines
-// TILE_ROWS, TILE_VECTORS, lhs_t with WIDEN_LHS, and rhs_t with LOAD_RHS.
-#define TILE_COLUMNS (TILE_VECTORS * LANES)
-#define UNROLLED _Pragma("GCC unroll 16")
-// A panel is fetched from memory in this many parts, one during each of the first tiles of the panel before it.
+// The microkernel: a tile of sums, held in registers for the whole depth. The kernel defines TILE_ROWS and
+// TILE_VECTORS, which are the most, lhs_t with WIDEN_LHS, and rhs_t with LOAD_RHS. A panel is fetched from memory in
+// this many parts, one during each of the first tiles of the panel before it.
 #define PREFETCH_PARTS 8
 
 typedef vf32 tile_t[TILE_ROWS][TILE_VECTORS];
 
-// `starts` has TILE_ROWS pointers for each tap; a row's elements are `step` apart. `panel` has TILE_COLUMNS elements
-// for each tap and depth. One part of a panel is prefetched from `ahead`.
-HELPER void multiply_rows(int rows, const lhs_t* const* starts, idx taps, idx depth, idx step, const rhs_t* panel,
-                          const char* ahead, tile_t tile) {
+// `starts` has TILE_ROWS pointers for each tap; a row's elements are `step` apart. `panel` has `vectors` vectors for
+// each tap and depth. One part of a panel is prefetched from `ahead`.
+HELPER void multiply_rows(int rows, int vectors, const lhs_t* const* starts, idx taps, idx depth, idx step,
+                          const rhs_t* panel, const char* ahead, tile_t tile) {
   tile_t sums;
   UNROLLED
   for (int r = 0; r < rows; ++r) {
     UNROLLED
-    for (int v = 0; v < TILE_VECTORS; ++v) sums[r][v] = (vf32){0};
+    for (int v = 0; v < vectors; ++v) sums[r][v] = (vf32){0};
   }
   for (idx tap = 0; tap < taps; ++tap) {
     const lhs_t* row[TILE_ROWS];
     UNROLLED
     for (int r = 0; r < rows; ++r) row[r] = starts[tap * TILE_ROWS + r];
     // Not unrolled: GCC would interleave the steps and spill sums.
-    for (idx k = 0; k < depth; ++k, panel += TILE_COLUMNS, ahead += TILE_COLUMNS * sizeof(rhs_t) / PREFETCH_PARTS) {
+    for (idx k = 0; k < depth;
+         ++k, panel += vectors * LANES, ahead += vectors * LANES * sizeof(rhs_t) / PREFETCH_PARTS) {
       __builtin_prefetch(ahead, 0, 2);
       vf32 right[TILE_VECTORS];
       UNROLLED
-      for (int v = 0; v < TILE_VECTORS; ++v) right[v] = LOAD_RHS(panel + v * LANES, 0, LANES);
+      for (int v = 0; v < vectors; ++v) right[v] = LOAD_RHS(panel + v * LANES, 0, LANES);
       UNROLLED
       for (int r = 0; r < rows; ++r) {
         const f32 left = WIDEN_LHS(row[r][k * step]);
         UNROLLED
-        for (int v = 0; v < TILE_VECTORS; ++v) sums[r][v] += left * right[v];
+        for (int v = 0; v < vectors; ++v) sums[r][v] += left * right[v];
       }
     }
   }
   UNROLLED
   for (int r = 0; r < rows; ++r) {
     UNROLLED
-    for (int v = 0; v < TILE_VECTORS; ++v) tile[r][v] = sums[r][v];
+    for (int v = 0; v < vectors; ++v) tile[r][v] = sums[r][v];
   }
 }

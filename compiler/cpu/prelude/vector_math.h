@@ -23,6 +23,13 @@ HELPER vf32 vsqrt(vf32 x) {
   return x;
 }
 
+// exp(x - n*ln(2)), for a whole n that brings that within ln(2)/2 of 0.
+HELPER vf32 exp_near_zero(vf32 x, vf32 n) {
+  const vf32 r = (x - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
+  const vf32 tail = (((0.0013814559f * r + 0.008368736f) * r + 0.04166839f) * r + 0.16666521f) * r + 0.49999994f;
+  return (tail * r + 1.0f) * r + 1.0f;
+}
+
 // exp(x) = 2^n * exp(r), with n whole and |r| <= ln(2)/2.
 HELPER vf32 vexp(vf32 x) {
   // Masked attention scores vanish here. They must not be multiplied into subnormals, which some CPUs do slowly.
@@ -30,10 +37,7 @@ HELPER vf32 vexp(vf32 x) {
   x = vselect(x > 89.0f, SPLAT(vf32, 89.0f), (vf32)((vi32)x & ~vanishes));
   // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
   const vf32 shifted = x * 1.44269504f + 0x1.8p23f;
-  const vf32 n = shifted - 0x1.8p23f;
-  const vf32 r = (x - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
-  const vf32 tail = (((0.0013814559f * r + 0.008368736f) * r + 0.04166839f) * r + 0.16666521f) * r + 0.49999994f;
-  const vf32 unscaled = (tail * r + 1.0f) * r + 1.0f;
+  const vf32 unscaled = exp_near_zero(x, shifted - 0x1.8p23f);
   // 2^n in two factors, since n reaches past the exponent's range at both ends.
   const vi32 whole = (vi32)shifted - 0x4b400000;
   const vi32 half = whole >> 1;

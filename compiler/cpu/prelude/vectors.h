@@ -20,6 +20,8 @@ typedef vu16 unaligned_vu16 __attribute__((aligned(1)));
 #define USE_AVX2
 #endif
 
+#define UNROLLED _Pragma("GCC unroll 16")
+
 // Subtracting zero keeps every value, where adding it would lose -0.
 #define SPLAT(type, x) ((x) - (type){0})
 

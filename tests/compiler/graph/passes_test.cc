@@ -20,7 +20,7 @@ void expect_same_results(const Graph& before, const Graph& after, unsigned seed 
 
 void expect_optimized(std::string_view text, std::string_view expected) {
   const Graph graph = parse_graph(text);
-  const Graph optimized = optimize(graph);
+  const Graph optimized = optimize(graph, DeviceKind::cuda);
   EXPECT_EQ(to_text(optimized), to_text(parse_graph(expected)));
   expect_same_results(graph, optimized);
 }
@@ -142,7 +142,7 @@ TEST(Passes, EqualWeightsAreNotMerged) {
     %b = add f32[3] %a %w
     output 'y' %b)");
   graph.nodes[2].data = graph.nodes[1].data;
-  EXPECT_EQ(to_text(optimize(graph)), to_text(graph));
+  EXPECT_EQ(to_text(optimize(graph, DeviceKind::cuda)), to_text(graph));
 }
 
 TEST(Passes, GatherAtKnownPositionsIsAView) {
@@ -185,7 +185,7 @@ TEST(Passes, BatchNormFoldsIntoTheFilters) {
 TEST(Passes, RandomGraphsKeepTheirMeaning) {
   for (unsigned seed = 0; seed < seed_count(200); ++seed) {
     const Graph graph = random_graph(seed);
-    expect_same_results(graph, optimize(graph), seed);
+    expect_same_results(graph, optimize(graph, DeviceKind::cuda), seed);
   }
 }
 
