@@ -115,7 +115,7 @@ class AttentionPrinter {
     out_.open("for (idx left = 0; left < keys; left += {})", width);
     out_.line("const f32* panel = key_panels + left * head_size;");
     print_multiply(out_, values_.row.extent, kTileRows,
-                   fmt::format("{}, starts, 1, head_size, 1, panel, (const char*)panel, tile", key_vectors_));
+                   fmt::format("{}, starts, 1, head_size, 1, panel, (ahead_t){{0}}, 0, tile", key_vectors_));
     out_.line("const idx right = index_min(left + {}, keys);", width);
     open_rows();
     out_.line("const vf32* sums = tile[r];");
@@ -145,7 +145,7 @@ class AttentionPrinter {
     out_.open("for (idx left = 0; left < columns; left += {})", width);
     out_.line("const f32* panel = value_panels + left * keys;");
     print_multiply(out_, values_.row.extent, kTileRows,
-                   fmt::format("{}, starts, 1, keys, 1, panel, (const char*)panel, tile", value_vectors_));
+                   fmt::format("{}, starts, 1, keys, 1, panel, (ahead_t){{0}}, 0, tile", value_vectors_));
     out_.line("const idx right = index_min(left + {}, columns);", width);
     open_rows();
     out_.line("const vf32* sums = tile[r];");

@@ -1,6 +1,7 @@
 // The skeleton of matmuls and convolutions. The right operand lies in panels one tile wide: packed at build time if
 // it is constant, and otherwise into scratch memory. A task multiplies a block of rows by a block of panels that
-// stays in the second-level cache. The left operand is read in place, through one pointer for each row and tap.
+// stays in the second-level cache, or by one deep panel in chunks that do. The left operand is read in place, through
+// one pointer for each row and tap.
 #include <algorithm>
 #include <array>
 
@@ -12,6 +13,9 @@ namespace preheat {
 namespace {
 
 constexpr int64_t kBlockBytes = 64 << 10;
+// A deeper panel, with the next one that is being fetched and the rows, would not stay in the cache.
+constexpr int64_t kDeepPanelBytes = 200 << 10;
+constexpr int64_t kChunkBytes = 128 << 10;
 constexpr int64_t kBlockRows = 64;
 // Packing at run time is paid for again in each block of rows that another thread takes.
 constexpr int64_t kBlockRowsWhenPacking = 192;
@@ -23,21 +27,20 @@ class ProductPrinter {
         kernel_(kernel),
         product_(*kernel.contraction),
         lanes_(unit.lanes),
-        prepacked_(can_pack_rhs(kernel)) {
-    tile_vectors_ = tile_vectors_for(product_.column.extent, unit);
-    tile_rows_ = tile_vectors_ * 8 + 4 <= unit.registers ? 8 : 6;
-    tile_columns_ = tile_vectors_ * lanes_;
-    panel_size_ = product_.tap.extent * product_.depth.extent * tile_columns_;
-    panels_ = ceil_div(product_.column.extent, tile_columns_);
+        prepacked_(can_pack_rhs(kernel)),
+        tile_vectors_(tile_vectors_for(product_.column.extent, unit)),
+        tile_rows_(tile_vectors_ * 8 + 4 <= unit.registers ? 8 : 6),
+        tile_columns_(tile_vectors_ * lanes_),
+        panels_(ceil_div(product_.column.extent, tile_columns_)) {
     if (prepacked_) pack_weights(precision);
-
-    const int64_t panel_bytes =
-        std::max<int64_t>(bounds(panel_size_).high, 1) * static_cast<int64_t>(size_of(rhs_dtype_));
+    const int64_t panel_bytes = std::max<int64_t>(bounds(product_.tap.extent * product_.depth.extent).high, 1) *
+                                tile_columns_ * static_cast<int64_t>(size_of(rhs_dtype_));
     block_panels_ = std::clamp<int64_t>(kBlockBytes / panel_bytes, 1, std::max<int64_t>(bounds(panels_).high, 1));
     column_blocks_ = ceil_div(panels_, block_panels_);
     row_blocks_ = ceil_div(product_.row.extent, prepacked_ ? kBlockRows : kBlockRowsWhenPacking);
     table_bytes_ = (bounds(product_.tap.extent).high * tile_rows_ * 8 + 63) / 64 * 64;
     scratch_bytes_ = table_bytes_ + (prepacked_ ? 0 : block_panels_ * panel_bytes);
+    if (prepacked_ && panel_bytes > kDeepPanelBytes) cut_into_chunks((panel_bytes - 1) / kChunkBytes + 1);
   }
 
   KernelCode print() {
@@ -57,14 +60,14 @@ class ProductPrinter {
     out_.line("const idx first_column = first_panel * TILE_COLUMNS;");
     out_.line("const idx end_column = index_min(first_column + BLOCK_PANELS * TILE_COLUMNS, columns);");
     print_panels();
-    out_.line("const idx end_tile = (row_block + 1) * row_tiles / row_blocks;");
-    out_.open("for (idx row_tile = row_block * row_tiles / row_blocks; row_tile < end_tile; ++row_tile)");
-    out_.line("const idx first_row = row_tile * TILE_ROWS, height = index_min(rows - first_row, TILE_ROWS);");
+    out_.line("const idx first_tile = row_block * row_tiles / row_blocks;");
+    out_.line("const idx tiles = (row_block + 1) * row_tiles / row_blocks - first_tile;");
+    open_chunks();
+    out_.open("for (idx t = 0; t < tiles; ++t)");
+    out_.line("const idx first_row = (first_tile + t) * TILE_ROWS, height = index_min(rows - first_row, TILE_ROWS);");
     print_starts();
     print_tiles();
-    out_.close();
-    out_.close();
-    out_.close();
+    for (int i = 0; i < 4; ++i) out_.close();
     return {.grid = {product_.batch.extent * column_blocks_ * row_blocks_}, .scratch_bytes = scratch_bytes_};
   }
 
@@ -79,6 +82,13 @@ class ProductPrinter {
     pack_rhs(kernel_, rhs_dtype_, shape, std::array{at[0], at[2], at[3], at[1] * tile_columns_ + at[4]});
   }
 
+  // Between chunks, the sums of the block's tiles lie in scratch memory.
+  void cut_into_chunks(int64_t count) {
+    const Loop& cut = product_.tap.extent == 1 ? product_.depth : product_.tap;
+    chunk_length_ = ceil_div(cut.extent, count).constant_term();
+    scratch_bytes_ += (kBlockRows / tile_rows_ + 2) * tile_rows_ * tile_columns_ * static_cast<int64_t>(sizeof(float));
+  }
+
   void print_definitions() {
     define_tile(out_, tile_rows_, tile_vectors_, kernel_.parameters[product_.lhs.parameter].dtype, rhs_dtype_);
     out_.line("#define TILE_COLUMNS {}", tile_columns_);
@@ -86,6 +96,8 @@ class ProductPrinter {
     if (!prepacked_ && packer().transposes()) define_transposition(out_);
     if (!product_.lhs.guards.empty()) out_.line("static lhs_t padding[{}];\n", bounds(product_.depth.extent).high);
   }
+
+  PanelPacker packer() const { return {kernel_, product_, lanes_, tile_vectors_}; }
 
   void print_panels() {
     if (prepacked_) {
@@ -98,30 +110,58 @@ class ProductPrinter {
     out_.close();
   }
 
-  PanelPacker packer() const { return {kernel_, product_, lanes_, tile_vectors_}; }
+  // A panel that is not deep is one chunk.
+  void open_chunks() {
+    const bool cuts_taps = product_.tap.extent != 1;
+    const std::string_view whole = cuts_taps ? "taps" : "depth";
+    if (chunk_length_ == 0) {
+      out_.open("");
+      out_.line("const idx start = 0, length = {};", whole);
+    } else {
+      out_.open("for (idx start = 0; start < {}; start += {})", whole, chunk_length_);
+      out_.line("const idx length = index_min({} - start, {});", whole, chunk_length_);
+    }
+    out_.line("const idx {};", cuts_taps ? "first_tap = start, chunk_taps = length, first_k = 0, chunk_depth = depth"
+                                         : "first_tap = 0, chunk_taps = 1, first_k = start, chunk_depth = length");
+    out_.line("const int is_last = start + length == {};", whole);
+    if (!prepacked_) return;
+    // The tiles share the fetching of what comes after this chunk or block. One alone reads too fast for that to help.
+    out_.line("const int fetches = tiles > 1 && (!is_last || row_block + 1 == row_blocks);");
+    out_.line("const idx share = fetches ? ((idx)sizeof(rhs_t) * TILE_COLUMNS + tiles - 1) / tiles : 0;");
+  }
+
+  std::string lhs_step() const { return index_text(*stride_in(product_.lhs.offset, product_.depth.var)); }
 
   // Rows past the end repeat the last one, and are not stored.
   void print_starts() {
-    const std::string pointer = row_pointer(product_.lhs, product_.depth);
     out_.open("for (idx r = 0; r < TILE_ROWS; ++r)");
     out_.line("const idx i{} = index_min(first_row + r, rows - 1);", product_.row.var);
-    out_.line("for (idx i{0} = 0; i{0} < taps; ++i{0}) starts[i{0} * TILE_ROWS + r] = {1};", product_.tap.var, pointer);
+    out_.open("for (idx i{0} = first_tap; i{0} < first_tap + chunk_taps; ++i{0})", product_.tap.var);
+    out_.line("starts[(i{} - first_tap) * TILE_ROWS + r] = ({}) + first_k * ({});", product_.tap.var,
+              row_pointer(product_.lhs, product_.depth), lhs_step());
+    out_.close();
     out_.close();
   }
 
   void print_tiles() {
-    out_.line("const rhs_t* panel = panels;");
+    out_.line("const rhs_t* panel = panels + (first_tap * depth + first_k) * TILE_COLUMNS;");
     out_.open("for (idx left = first_column; left < end_column; left += TILE_COLUMNS, panel += panel_size)");
-    out_.line("const rhs_t* ahead = panel;");
+    out_.line("ahead_t ahead = {{0}};");
     if (prepacked_) {
+      out_.line("const idx steps = chunk_taps * chunk_depth;");
       out_.line(
-          "if (row_tile < PREFETCH_PARTS) ahead += BLOCK_PANELS * panel_size + row_tile * panel_size / "
-          "PREFETCH_PARTS;");
+          "ahead = (ahead_t){{(const char*)(panel + BLOCK_PANELS * steps * TILE_COLUMNS) + t * share * steps, "
+          "share}};");
     }
-    out_.line("tile_t tile;");
-    const std::string step = index_text(*stride_in(product_.lhs.offset, product_.depth.var));
-    print_multiply(out_, product_.row.extent, tile_rows_,
-                   fmt::format("TILE_VECTORS, starts, taps, depth, {}, panel, (const char*)ahead, tile", step));
+    if (chunk_length_ == 0) {
+      out_.line("tile_t tile;");
+    } else {
+      out_.line("vf32 (*tile)[TILE_VECTORS] = ((tile_t*)((char*)scratch + {}))[t];", table_bytes_);
+    }
+    print_multiply(
+        out_, product_.row.extent, tile_rows_,
+        fmt::format("TILE_VECTORS, starts, chunk_taps, chunk_depth, {}, panel, ahead, start > 0, tile", lhs_step()));
+    out_.line("if (!is_last) continue;");
     const bool whole_tiles = is_multiple_of(product_.column.extent, tile_columns_);
     out_.line("const idx right = {};", whole_tiles ? "left + TILE_COLUMNS" : "index_min(left + TILE_COLUMNS, columns)");
     out_.open("for (idx r = 0; r < height; ++r)");
@@ -139,17 +179,17 @@ class ProductPrinter {
   SourceWriter& out_;
   Kernel& kernel_;
   const Contraction& product_;
-  int lanes_;
-  bool prepacked_;
+  const int lanes_;
+  const bool prepacked_;
+  const int64_t tile_vectors_;
+  const int64_t tile_rows_;
+  const int64_t tile_columns_;
+  const Expr panels_;
   DType rhs_dtype_ = DType::f32;
-  int64_t tile_rows_ = 0;
-  int64_t tile_vectors_ = 0;
-  int64_t tile_columns_ = 0;
   int64_t block_panels_ = 0;
+  int64_t chunk_length_ = 0;  // in taps, or in depth where there is one tap; 0 if the panel is not cut
   int64_t table_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
-  Expr panel_size_;
-  Expr panels_;
   Expr column_blocks_;
   Expr row_blocks_;
 };

@@ -11,6 +11,7 @@ struct Spelling {
   Op op;
   std::string_view real;  // of f32
   std::string_view mask;
+  std::string_view whole;  // of i32
 };
 
 constexpr Spelling kSpellings[] = {
@@ -20,8 +21,8 @@ constexpr Spelling kSpellings[] = {
     {Op::sqrt, "vsqrt({0})"},
     {Op::erf, "verf({0})"},
     {Op::tanh, "vtanh({0})"},
-    {Op::add, "{0} + {1}"},
-    {Op::sub, "{0} - {1}"},
+    {Op::add, "{0} + {1}", "", "{0} + {1}"},
+    {Op::sub, "{0} - {1}", "", "{0} - {1}"},
     {Op::mul, "vmultiply({0}, {1})"},
     {Op::div, "{0} / {1}"},
     {Op::min, "vmin({0}, {1})", "{0} & {1}"},
@@ -29,9 +30,9 @@ constexpr Spelling kSpellings[] = {
     {Op::bit_and, "", "{0} & {1}"},
     {Op::bit_or, "", "{0} | {1}"},
     {Op::bit_xor, "", "{0} ^ {1}"},
-    {Op::equal, "{0} == {1}", "{0} == {1}"},
-    {Op::less, "{0} < {1}"},
-    {Op::less_equal, "{0} <= {1}"},
+    {Op::equal, "{0} == {1}", "{0} == {1}", "{0} == {1}"},
+    {Op::less, "{0} < {1}", "", "{0} < {1}"},
+    {Op::less_equal, "{0} <= {1}", "", "{0} <= {1}"},
     {Op::select, "vselect({0}, {1}, {2})", "({0} & {1}) | (~{0} & {2})"},
 };
 
@@ -42,6 +43,7 @@ std::optional<std::string> spell(Op op, DType operand, std::vector<std::string> 
   for (const Spelling& spelling : kSpellings) {
     const std::string_view form = is_held_as_f32(operand)     ? spelling.real
                                   : operand == DType::boolean ? spelling.mask
+                                  : operand == DType::i32     ? spelling.whole
                                                               : "";
     if (spelling.op == op && !form.empty()) return fmt::vformat(form, fmt::make_format_args(args[0], args[1], args[2]));
   }
@@ -135,8 +137,15 @@ std::optional<std::string> VectorPrinter::vector_form(const Step& step) const {
     case Step::Kind::condition:
       if (!inside) return std::nullopt;
       return fmt::format("lanes_between({}, {})", inside->first, inside->end);
+    case Step::Kind::index: {
+      const std::optional<Expr> stride = stride_in(step.access.offset, *lane_var_);
+      if (!stride) return std::nullopt;
+      return fmt::format("__builtin_convertvector(lane_numbers(), vi64) * (i64)({}) + (i64)({})", index_text(*stride),
+                         index_text(step.access.offset));
+    }
     case Step::Kind::load:
-      if (!contiguous || !inside || !is_held_as_f32(step.dtype) || (!args.empty() && varying_[step.args[0]]))
+      if (!contiguous || !inside || !(is_held_as_f32(step.dtype) || step.dtype == DType::boolean) ||
+          (!args.empty() && varying_[step.args[0]]))
         return std::nullopt;
       return fmt::format("load_{}({}{}, {}, {})", name_of(step.dtype), address,
                          args.empty() ? "" : fmt::format(" + t{}", step.args[0]), inside->first, inside->end);
@@ -146,6 +155,8 @@ std::optional<std::string> VectorPrinter::vector_form(const Step& step) const {
     case Step::Kind::compute: {
       const DType operand = kernel_.steps[step.args.back()].dtype;
       if (step.op == Op::cast && is_half(operand) && step.dtype == DType::f32) return args[0];
+      if (step.op == Op::cast && operand == DType::i64 && step.dtype == DType::i32)
+        return fmt::format("__builtin_convertvector({}, vi32)", args[0]);
       return spell(step.op, operand, std::move(args));
     }
     default: return std::nullopt;

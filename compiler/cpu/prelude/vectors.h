@@ -12,6 +12,8 @@ DECLARE_VECTOR(vf32, f32)
 DECLARE_VECTOR(vf64, f64)
 DECLARE_VECTOR(vb8, i32)
 typedef vf32 unaligned_vf32 __attribute__((aligned(1)));
+typedef u8 vu8_padded __attribute__((vector_size(16)));
+typedef vu8 unaligned_vu8 __attribute__((aligned(1)));
 typedef vu16 unaligned_vu16 __attribute__((aligned(1)));
 
 #if LANES == 16 && defined(__AVX512F__)
@@ -77,6 +79,24 @@ HELPER void store_f32(f32* p, vf32 x, idx count) {
   __builtin_ia32_maskstoreps256((vf32*)p, lanes_between(0, count), x);
 #else
   for (idx lane = 0; lane < count; ++lane) p[lane] = x[lane];
+#endif
+}
+
+HELPER vb8 load_bool(const b8* p, idx first, idx end) {
+  vu8 x = {0};
+  if (__builtin_expect(first == 0 && end == LANES, 1)) {
+    x = *(const unaligned_vu8*)p;
+  } else {
+    for (idx lane = first; lane < end; ++lane) x[lane] = p[lane];
+  }
+#if defined(USE_AVX512) || defined(USE_AVX2)
+  vi32 wide;
+  vu8_padded bytes = {0};
+  __builtin_memcpy(&bytes, &x, LANES);
+  __asm__("vpmovzxbd %1, %0" : "=v"(wide) : "v"(bytes));
+  return wide != 0;
+#else
+  return __builtin_convertvector(x, vi32) != 0;
 #endif
 }
 

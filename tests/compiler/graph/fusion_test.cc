@@ -96,8 +96,9 @@ TEST_F(Fusion, AttentionMovesNoHeads) {
   const NodeId mixed = b.matmul(softmax(scores), heads({0, 2, 1, 3}));
   const NodeId joined = b.reshape(b.transpose(mixed, std::vector{0, 2, 1, 3}), {batch, seq, 32});
   const Names names = launches(linear(joined));
-  EXPECT_EQ(std::ranges::count(names, "matmul"), 6);
-  EXPECT_EQ(names.size(), 7);
+  EXPECT_EQ(std::ranges::count(names, "matmul"), 4);
+  EXPECT_EQ(std::ranges::count(names, "attention"), 1);
+  EXPECT_EQ(names.size(), 5);
 }
 
 TEST_F(Fusion, EqualLayersShareOneKernel) {

@@ -89,6 +89,21 @@ TEST_P(OnMachine, Convolutions) {
   expect_like_interpreter_at(graph, {{7}}, 2e-2, Precision::bf16);
 }
 
+// The CPU takes a panel this deep in chunks, by its depth or by its taps, and the last chunk is shorter.
+TEST_P(OnMachine, DeepProducts) {
+  const Graph graph = parse_graph(R"(
+    dim m 1..70
+    %x = input f32[m, 6701] 'x'
+    %w = weight f32[6701, 9]
+    %y = matmul f32[m, 9] %x %w
+    %image = input f32[1, 750, 3, 2] 'image'
+    %filters = weight f32[9, 750, 3, 3]
+    %z = conv f32[1, 9, 3, 2] %image %filters window(1, 1, 1) window(1, 1, 1)
+    output 'y' %y
+    output 'z' %z)");
+  expect_like_interpreter_at(graph, {{1}, {70}}, 1e-5);
+}
+
 TEST_P(OnMachine, HalfTensorsAreSummedInF32) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     Graph graph;
