@@ -31,7 +31,7 @@ void plan_memory(pb::Program& program, uint64_t alignment) {
   limit_arena(plan.arena_lower_bound_bytes());
   for (Lifetime& lifetime : lifetimes) lifetime.bytes = (lifetime.bytes + alignment - 1) / alignment * alignment;
 
-  const Packing packing = pack_by_search(lifetimes, pack_by_stream(lifetimes));
+  const Packing packing = pack_by_skyline(lifetimes, pack_by_search(lifetimes, pack_by_stream(lifetimes)));
   limit_arena(packing.bytes);
   plan.set_arena_bytes(packing.bytes);
   for (size_t i = 0; i < lifetimes.size(); ++i) {

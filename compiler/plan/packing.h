@@ -19,4 +19,8 @@ Packing pack_by_stream(const std::vector<Lifetime>& lifetimes);
 // The smallest of `known` and of the packings that a fixed number of steps can find.
 Packing pack_by_search(const std::vector<Lifetime>& lifetimes, Packing known);
 
+// The same, by a search that backtracks. It gives `known` back if that is within 1% of the lower bound, or if the plan
+// has several streams or thousands of buffers.
+Packing pack_by_skyline(const std::vector<Lifetime>& lifetimes, Packing known);
+
 }  // namespace preheat
