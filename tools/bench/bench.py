@@ -43,6 +43,7 @@ def parse_options() -> argparse.Namespace:
     add("--models", nargs="+", choices=models, help="what to time (default: all but resnet18 and googlenet)")
     add("--sizes", nargs="+", type=text_size, help="of text (default: 1x16 1x128 8x128; on a GPU, 1x128)")
     add("--peers", nargs="*", choices=PEERS, help="beside ONNX Runtime's defaults (default: both; on a GPU, none)")
+    add("--torch", action="store_true", help="add AOTInductor and torch.compile, but for llama; they are slow")
     add("--target", default="cpu", help="as for preheat (default: cpu)")
     add("--precision", choices=["f32", "tf32", "f16", "bf16"], default="f32", help="as for preheat (default: f32)")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="CPU threads for each (default: all)")
@@ -58,10 +59,11 @@ def parse_options() -> argparse.Namespace:
     options.sizes = options.sizes or (cases.TEXT_SIZES if on_cpu else ["1x128"])
     if options.peers is None:
         options.peers = PEERS * on_cpu
+    options.peers += ["torch"] * options.torch
     if "matmul" in options.models and not options.with_targets:
         parser.error("matmul is timed on the CPU in f32 alone")
     if options.peers and not on_cpu:
-        parser.error("--peers are timed on the CPU alone")
+        parser.error("--peers and --torch are timed on the CPU alone")
     if missing := [library for library in options.peers if not is_installed(library)]:
         parser.error(f"{sys.executable} lacks {', '.join(missing)}; run `make bench`, or name other --peers")
     return options

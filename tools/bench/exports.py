@@ -39,7 +39,8 @@ def text_network(name: str) -> Any:
     from transformers import BertConfig, BertModel
 
     if not RANDOM_WEIGHTS:
-        return HiddenStates(BertModel.from_pretrained("google-bert/bert-base-uncased", add_pooling_layer=False))
+        published = "sentence-transformers/all-MiniLM-L6-v2" if name == "minilm" else "google-bert/bert-base-uncased"
+        return HiddenStates(BertModel.from_pretrained(published, add_pooling_layer=False))
     small: dict[str, Any] = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
     config = BertConfig(**(small if name == "minilm" else {}), attn_implementation="eager")
     return HiddenStates(BertModel(config, add_pooling_layer=False))

@@ -77,5 +77,5 @@ def measure_model(model: str, folder: Path, options: argparse.Namespace) -> Mode
         report.print_case(result.cases[-1])
     if options.with_targets:
         result.new_weights = program.time_new_weights(options.builds)
-    result.aotinductor_build = next((peer.build for peer in peers if peer.job.setting == "aotinductor"), None)
+    result.aotinductor_build = next((peer.build for peer in peers if peer.build), None)
     return result

@@ -9,8 +9,9 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -19,6 +20,7 @@ import cases
 from process import memory_mib
 from zoo import Tensors
 
+T = TypeVar("T")
 Run = Callable[[Tensors], Tensors]  # the first output is the one that is checked
 
 
@@ -38,10 +40,16 @@ class Job:
         return str(Path(self.folder, name))
 
 
-def timed(run: Run, inputs: Tensors) -> tuple[Tensors, float]:
+@dataclass
+class Prepared:
+    name: str  # with its version
+    build: float | None = None  # milliseconds, if it compiles ahead of time
+
+
+def timed(function: Callable[..., T], *arguments: object) -> tuple[T, float]:
     start = time.perf_counter()
-    outputs = run(inputs)
-    return outputs, (time.perf_counter() - start) * 1000
+    result = function(*arguments)
+    return result, (time.perf_counter() - start) * 1000
 
 
 def repeat_runs(run: Run, inputs: Tensors, count: int) -> tuple[Tensors, list[float]]:
@@ -67,9 +75,7 @@ def time_start(job: Job, load: Callable[[Job], Run]) -> dict[str, float]:
     decodes = job.model == cases.DECODER
     inputs = load_file(job.inputs) | (cases.empty_cache() if decodes else {})
     imported = memory_mib()["VmRSS"]
-    start = time.perf_counter()
-    run = load(job)
-    before_run = (time.perf_counter() - start) * 1000
+    run, before_run = timed(load, job)
     outputs, first = timed(run, inputs)
     peak = memory_mib()["VmHWM"] - imported
     outputs, times = decode(run, job.repeat) if decodes else repeat_runs(run, inputs, job.repeat)
@@ -78,13 +84,8 @@ def time_start(job: Job, load: Callable[[Job], Run]) -> dict[str, float]:
     return {"to_result": before_run + first, "before_run": before_run, "first": first, "steady": steady, "peak": peak}
 
 
-def main(prepare: Callable[[Job], str], load: Callable[[Job], Run]) -> None:
-    """`prepare` gives the peer's name and version."""
+def main(prepare: Callable[[Job], Prepared], load: Callable[[Job], Run]) -> None:
     verb, job = sys.argv[1], Job(**json.loads(sys.argv[2]))
-    if verb == "start":
-        print(json.dumps(time_start(job, load)))
-        return
-    start = time.perf_counter()
     with contextlib.redirect_stdout(sys.stderr):
-        name = prepare(job)
-    print(json.dumps({"name": name, "milliseconds": (time.perf_counter() - start) * 1000}))
+        report = time_start(job, load) if verb == "start" else asdict(prepare(job))
+    print(json.dumps(report))

@@ -17,14 +17,14 @@ def provider(job: peer.Job) -> tuple[str, dict[str, str]]:
     return "CPUExecutionProvider", {}
 
 
-def prepare(job: peer.Job) -> str:
+def prepare(job: peer.Job) -> peer.Prepared:
     if job.setting == "transformer":
         from onnxruntime.transformers.optimizer import optimize_model
 
         logging.disable(logging.WARNING)
         optimised = optimize_model(job.path, OPTIMISER_KINDS[job.model])
         optimised.save_model_to_file(job.file("model.onnx"), use_external_data_format=True)
-        return f"ONNX Runtime {onnxruntime.__version__}"
+        return peer.Prepared(f"ONNX Runtime {onnxruntime.__version__}")
     options = onnxruntime.SessionOptions()
     if job.setting == "saved":
         options.log_severity_level = 3  # it warns that the saved model suits this CPU alone
@@ -33,7 +33,7 @@ def prepare(job: peer.Job) -> str:
     # A provider that cannot start gives way to the CPU's, which only a session shows.
     used = onnxruntime.InferenceSession(job.path, options, providers=[provider(job)]).get_providers()[0]
     where = f" on {used.removesuffix('ExecutionProvider')}" if job.target.startswith("cuda") else ""
-    return f"ONNX Runtime {onnxruntime.__version__}{where}"
+    return peer.Prepared(f"ONNX Runtime {onnxruntime.__version__}{where}")
 
 
 def load(job: peer.Job) -> peer.Run:

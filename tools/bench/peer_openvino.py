@@ -15,13 +15,13 @@ sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None  # 
 openvino = importlib.import_module("openvino")
 
 
-def prepare(job: peer.Job) -> str:
+def prepare(job: peer.Job) -> peer.Prepared:
     model = openvino.Core().read_model(job.path)
     if job.setting == "fixed":
         model.reshape({name: list(x.shape) for name, x in load_file(job.inputs).items()})
     openvino.save_model(model, job.file("model.xml"), compress_to_fp16=False)
     load(job)
-    return f"OpenVINO {openvino.__version__.partition('-')[0]}"
+    return peer.Prepared(f"OpenVINO {openvino.__version__.partition('-')[0]}")
 
 
 def load(job: peer.Job) -> peer.Run:

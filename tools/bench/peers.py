@@ -20,7 +20,7 @@ from results import Start
 class Peer:
     def __init__(self, setup: Setup, library: str, setting: str) -> None:
         self.library, self.name = library, f"{library}, {setting}"
-        self.build: float | None = None  # the time that it took to prepare
+        self.build: float | None = None
         files = [str(path) for path in (setup.path, setup.folder / f"{library}-{setting}", setup.inputs)]
         self.job = Job(setting, setup.model, files[0], files[1], files[2], setup.target, setup.precision, setup.threads)
 
@@ -30,12 +30,12 @@ class Peer:
 
     def prepare(self) -> None:
         """Once for a model, or for each size if the setting fixes the shapes."""
-        if self.build is not None and self.job.setting not in ("fixed", "compile"):
+        if Path(self.job.folder).exists() and self.job.setting not in ("fixed", "compile"):
             return
         shutil.rmtree(self.job.folder, ignore_errors=True)
         Path(self.job.folder).mkdir()
         report = self.call("prepare")
-        self.name, self.build = f"{report['name']}, {self.job.setting}", report["milliseconds"]
+        self.name, self.build = f"{report['name']}, {self.job.setting}", report["build"]
 
     def start(self, repeat: int) -> Start:
         figures = self.call("start", repeat)
@@ -52,6 +52,7 @@ def peers_of(setup: Setup, libraries: list[str]) -> list[Peer]:
     settings = {
         "onnxruntime": ["saved", *["transformer"] * (is_text or decodes or setup.model == "vit")],
         "openvino": ["dynamic"] * (is_text or decodes) + ["fixed"] * (not decodes),
+        "torch": ["aotinductor", "compile"] * (not decodes),
     }
     others = [Peer(setup, library, setting) for library in libraries for setting in settings[library]]
     return [Peer(setup, "onnxruntime", "defaults"), *others]
