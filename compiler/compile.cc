@@ -8,6 +8,7 @@
 #include "ir/text.h"
 #include "kernel/attention.h"
 #include "kernel/host_kernels.h"
+#include "kernel/levels.h"
 #include "kernel/lower.h"
 #include "kernel/sharing.h"
 #include "passes/passes.h"
@@ -78,6 +79,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
     if (placements[id].storage == Storage::computed) kernels.push_back(lower(*prepared, placements, id));
   }
   if (!cuda) fuse_attention(*prepared, placements, kernels);
+  if (!cuda) keep_weights_quantised(*prepared, placements, kernels);
   const std::vector<std::vector<Expr>> arguments = share_kernels(kernels, static_cast<int>(prepared->dims.size()));
   const std::vector<bool> on_host = cuda ? find_host_kernels(*prepared, kernels) : std::vector<bool>(kernels.size());
   const Target host = {.level = options.host_level};

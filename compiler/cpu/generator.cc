@@ -50,6 +50,7 @@ KernelCode generate_cpu(Kernel& kernel, CpuLevel level, Precision precision) {
                                          : print_elements(out, kernel, unit);
   code.source = out.take();
   code.implementation = std::string(family_of(kernel)) + (depthwise ? "-depthwise" : "");
+  if (kernel.levels) code.implementation += fmt::format("-{}-bit", kernel.levels->bits);
   return code;
 }
 

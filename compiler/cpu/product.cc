@@ -1,10 +1,11 @@
 // The skeleton of matmuls and convolutions. The right operand lies in panels one tile wide: packed at build time if
-// it is constant, and otherwise into scratch memory. A task multiplies a block of rows by a block of panels that
-// stays in the second-level cache, or by one deep panel in chunks that do. The left operand is read in place, through
-// one pointer for each row and tap.
+// it is constant, and otherwise, or if it is quantised, into scratch memory. A task multiplies a block of rows by a
+// block of panels that stays in the second-level cache, or by one deep panel in chunks that do. The left operand is
+// read in place, through one pointer for each row and tap.
 #include <algorithm>
 #include <array>
 
+#include "cpu/levels.h"
 #include "cpu/tiles.h"
 #include "cpu/vector_printer.h"
 #include "kernel/body_printer.h"
@@ -33,14 +34,22 @@ class ProductPrinter {
         tile_columns_(tile_vectors_ * lanes_),
         panels_(ceil_div(product_.column.extent, tile_columns_)) {
     if (prepacked_) pack_weights(precision);
-    const int64_t panel_bytes = std::max<int64_t>(bounds(product_.tap.extent * product_.depth.extent).high, 1) *
-                                tile_columns_ * static_cast<int64_t>(size_of(rhs_dtype_));
-    block_panels_ = std::clamp<int64_t>(kBlockBytes / panel_bytes, 1, std::max<int64_t>(bounds(panels_).high, 1));
+    if (kernel.levels) levels_.emplace(kernel, tile_columns_);
+    const int64_t panel_depth =
+        levels_ ? LevelPanels::kChunkDepth : bounds(product_.tap.extent * product_.depth.extent).high;
+    const int64_t panel_bytes =
+        std::max<int64_t>(panel_depth, 1) * tile_columns_ * static_cast<int64_t>(size_of(rhs_dtype_));
+    block_panels_ =
+        std::clamp<int64_t>(kBlockBytes / panel_bytes, 1, levels_ ? 1 : std::max<int64_t>(bounds(panels_).high, 1));
     column_blocks_ = ceil_div(panels_, block_panels_);
-    row_blocks_ = ceil_div(product_.row.extent, prepacked_ ? kBlockRows : kBlockRowsWhenPacking);
+    row_blocks_ = ceil_div(product_.row.extent, block_rows());
     table_bytes_ = (bounds(product_.tap.extent).high * tile_rows_ * 8 + 63) / 64 * 64;
     scratch_bytes_ = table_bytes_ + (prepacked_ ? 0 : block_panels_ * panel_bytes);
-    if (prepacked_ && panel_bytes > kDeepPanelBytes) cut_into_chunks((panel_bytes - 1) / kChunkBytes + 1);
+    if (levels_) cut_into_chunks(LevelPanels::kChunkDepth);
+    if (prepacked_ && panel_bytes > kDeepPanelBytes) {
+      const Loop& cut = product_.tap.extent == 1 ? product_.depth : product_.tap;
+      cut_into_chunks(ceil_div(cut.extent, (panel_bytes - 1) / kChunkBytes + 1).constant_term());
+    }
   }
 
   KernelCode print() {
@@ -82,18 +91,22 @@ class ProductPrinter {
     pack_rhs(kernel_, rhs_dtype_, shape, std::array{at[0], at[2], at[3], at[1] * tile_columns_ + at[4]});
   }
 
+  int64_t block_rows() const { return prepacked_ ? kBlockRows : kBlockRowsWhenPacking; }
+
   // Between chunks, the sums of the block's tiles lie in scratch memory.
-  void cut_into_chunks(int64_t count) {
-    const Loop& cut = product_.tap.extent == 1 ? product_.depth : product_.tap;
-    chunk_length_ = ceil_div(cut.extent, count).constant_term();
-    scratch_bytes_ += (kBlockRows / tile_rows_ + 2) * tile_rows_ * tile_columns_ * static_cast<int64_t>(sizeof(float));
+  void cut_into_chunks(int64_t length) {
+    chunk_length_ = length;
+    sums_offset_ = scratch_bytes_;
+    scratch_bytes_ +=
+        (block_rows() / tile_rows_ + 2) * tile_rows_ * tile_columns_ * static_cast<int64_t>(sizeof(float));
   }
 
   void print_definitions() {
     define_tile(out_, tile_rows_, tile_vectors_, kernel_.parameters[product_.lhs.parameter].dtype, rhs_dtype_);
     out_.line("#define TILE_COLUMNS {}", tile_columns_);
     out_.line("#define BLOCK_PANELS {}", block_panels_);
-    if (!prepacked_ && packer().transposes()) define_transposition(out_);
+    if (levels_) levels_->define(out_);
+    if (!prepacked_ && !levels_ && packer().transposes()) define_transposition(out_);
     if (!product_.lhs.guards.empty()) out_.line("static lhs_t padding[{}];\n", bounds(product_.depth.extent).high);
   }
 
@@ -105,6 +118,7 @@ class ProductPrinter {
                        product_.batch.var, index_text(panels_));
     }
     out_.line("rhs_t* panels = (rhs_t*)((char*)scratch + {});", table_bytes_);
+    if (levels_) return;
     out_.open("if (task == begin || row_block == 0)");
     packer().print(out_, "panels", "first_column", "end_column");
     out_.close();
@@ -124,6 +138,7 @@ class ProductPrinter {
     out_.line("const idx {};", cuts_taps ? "first_tap = start, chunk_taps = length, first_k = 0, chunk_depth = depth"
                                          : "first_tap = 0, chunk_taps = 1, first_k = start, chunk_depth = length");
     out_.line("const int is_last = start + length == {};", whole);
+    if (levels_) levels_->print_chunk(out_);
     if (!prepacked_) return;
     // The tiles share the fetching of what comes after this chunk or block. One alone reads too fast for that to help.
     out_.line("const int fetches = tiles > 1 && (!is_last || row_block + 1 == row_blocks);");
@@ -144,7 +159,7 @@ class ProductPrinter {
   }
 
   void print_tiles() {
-    out_.line("const rhs_t* panel = panels + (first_tap * depth + first_k) * TILE_COLUMNS;");
+    out_.line("const rhs_t* panel = panels{};", levels_ ? "" : " + (first_tap * depth + first_k) * TILE_COLUMNS");
     out_.open("for (idx left = first_column; left < end_column; left += TILE_COLUMNS, panel += panel_size)");
     out_.line("ahead_t ahead = {{0}};");
     if (prepacked_) {
@@ -156,7 +171,13 @@ class ProductPrinter {
     if (chunk_length_ == 0) {
       out_.line("tile_t tile;");
     } else {
-      out_.line("vf32 (*tile)[TILE_VECTORS] = ((tile_t*)((char*)scratch + {}))[t];", table_bytes_);
+      out_.line("vf32 (*tile)[TILE_VECTORS] = ((tile_t*)((char*)scratch + {}))[t];", sums_offset_);
+    }
+    const bool has_row_form = levels_ && levels_->can_print_row();
+    if (has_row_form) {
+      out_.open("if (rows == 1)");
+      levels_->print_row(out_, lhs_step());
+      out_.close(" else");
     }
     print_multiply(
         out_, product_.row.extent, tile_rows_,
@@ -185,10 +206,12 @@ class ProductPrinter {
   const int64_t tile_rows_;
   const int64_t tile_columns_;
   const Expr panels_;
+  std::optional<LevelPanels> levels_;
   DType rhs_dtype_ = DType::f32;
   int64_t block_panels_ = 0;
   int64_t chunk_length_ = 0;  // in taps, or in depth where there is one tap; 0 if the panel is not cut
   int64_t table_bytes_ = 0;
+  int64_t sums_offset_ = 0;
   int64_t scratch_bytes_ = 0;
   Expr column_blocks_;
   Expr row_blocks_;

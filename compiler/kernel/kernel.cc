@@ -129,7 +129,7 @@ bool can_pack_rhs(const Kernel& kernel) {
   const std::array exprs = {product.rhs.offset, product.batch.extent, product.tap.extent, product.depth.extent,
                             product.column.extent};
   const Parameter& parameter = kernel.parameters[product.rhs.parameter];
-  return parameter.constant && !parameter.packing && std::ranges::none_of(exprs, uses_any_dim);
+  return parameter.constant && !parameter.packing && !kernel.levels && std::ranges::none_of(exprs, uses_any_dim);
 }
 
 void pack_rhs(Kernel& kernel, DType dtype, const Shape& shape, std::span<const Expr, 4> position) {

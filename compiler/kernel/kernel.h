@@ -74,6 +74,16 @@ struct Attention {
   bool clears_nan = false;  // a row of weights that is NaN becomes 0
 };
 
+// A right operand that stays quantised: its element is (level - zero) * scale. The contraction's right access is of the
+// byte that holds the level, and a byte's lowest bits come first along the depth.
+struct Levels {
+  int bits = 8;
+  int64_t block = 1;  // the depth over which a column keeps its scale and its zero
+  Access scale;
+  std::optional<Access> zero;
+  double fixed_zero = 0;  // without that
+};
+
 // A line primitive: each point of the kernel's parallel loops is one line.
 struct Line {
   Op op = Op::scan;
@@ -104,8 +114,9 @@ struct Kernel {
   std::vector<Loop> parallel;  // outermost first; for a contraction: batch, row, column
   std::vector<Step> steps;
   std::vector<Sweep> sweeps;
-  std::optional<Contraction> contraction;    // its epilogue is the one sweep
-  std::optional<Attention> attention;        // then the contraction's left access means nothing
+  std::optional<Contraction> contraction;  // its epilogue is the one sweep
+  std::optional<Attention> attention;      // then the contraction's left access means nothing
+  std::optional<Levels> levels;
   std::optional<Line> line;                  // it has no steps
   std::shared_ptr<const CustomCall> custom;  // it has no steps
   std::vector<int> origins;

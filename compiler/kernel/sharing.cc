@@ -49,7 +49,7 @@ void change_parts(Kernel& kernel, const std::function<Expr(const Expr&)>& change
   if (kernel.line) std::ranges::for_each(kernel.line->accesses, change_access);
   if (kernel.contraction) {
     change_access(kernel.contraction->lhs);
-    if (!can_pack_rhs(kernel)) change_access(kernel.contraction->rhs);
+    if (!can_pack_rhs(kernel) && !kernel.levels) change_access(kernel.contraction->rhs);
   }
 }
 

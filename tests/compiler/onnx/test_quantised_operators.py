@@ -140,3 +140,29 @@ def test_other_widths_are_refused_by_name(interpreter, path):
     m.keep(n_bits_product(m, m.input("x", [1, 16]), 3, "default", 16))
     with pytest.raises(RefusedError, match="bits=3 is not supported"):
         interpreter.graph(m.save(path))
+
+
+def dequantised(m, x, dtype, transposed=False, block=0):
+    shape = (70, 232) if transposed else (232, 70)
+    options = {"axis": int(transposed), "block_size": block} if block else {"axis": int(not transposed)}
+    sizes = (-(-232 // block), 70) if block else (70,)
+    weights = m.DequantizeLinear(levels(m, dtype, *shape), scales(m, *sizes), levels(m, dtype, *sizes), **options)
+    return m.MatMul(x, m.Transpose(weights) if transposed else weights)
+
+
+def test_quantised_weights_stay_small_on_the_cpu(preheat, path):
+    m = Model(21)
+    x = m.input("x", [m.dim("rows", 1, 200), 232])
+    m.keep(*(n_bits_product(m, x, bits, zero, 232) for bits in (2, 4, 8) for zero in ("default", "packed")))
+    m.keep(n_bits_product(m, x, 4, "floats", 232, bias=m.weight(20)))
+    m.keep(
+        dequantised(m, x, np.int8), dequantised(m, x, np.uint8, transposed=True), dequantised(m, x, np.int8, block=32)
+    )
+    oracle = Oracle(m.save(path))
+    preheat.call("build", path, "--target", "cpu", *m.dim_flags(), "--tag", "model")
+    [variant] = preheat.json("inspect", "model")["variants"]
+    assert all(kernel["implementation"].endswith("-bit") for kernel in variant["kernels"])
+    assert variant["arena_bytes"] == 0 and variant["weight_bytes"] < 232 * (7 * 20 + 3 * 70) * 2
+    for sizes in m.sizes(3):
+        inputs = m.feeds(**sizes)
+        assert_matches(preheat.run("model", inputs), oracle(inputs))
