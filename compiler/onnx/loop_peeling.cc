@@ -10,7 +10,8 @@ LoopForm after_first_trip(Call& call, const LoopForm& form, const Expr& taken, c
   LoopForm rest = {.initial = {first.results.begin(), first.results.begin() + std::ssize(form.initial)},
                    .limit = form.limit == kEndlessTrips + 1 ? form.limit : form.limit - 1,
                    .enters = first.goes_on ? min(taken, truth_of(call, *first.goes_on)) : taken,
-                   .peeled = form.peeled + 1};
+                   .peeled = form.peeled + 1,
+                   .failed_to_unroll = form.failed_to_unroll};
   rest.trip = [&form](const Expr& number, const Expr& is_made, const Tensors& carried) {
     return form.trip(number + 1, is_made, carried);
   };

@@ -48,10 +48,6 @@ Expr with_dim(const Expr& e, int id, const Expr& value) {
   });
 }
 
-[[noreturn]] void refuse_to_repeat(std::string_view reason) {
-  throw NeedsUnrolling(ErrorKind::invalid, std::string(reason));
-}
-
 class Repetition {
  public:
   Repetition(Call& call, const LoopForm& form)
@@ -170,13 +166,13 @@ class Repetition {
   }
 
   bool revise_size(Course& size, const Expr& given, const Expr& next, const Expr& number) const {
-    const bool can_unroll = counted_ <= kUsualMostTrips;
+    const bool can_unroll = counted_ <= kUsualMostTrips && !form_.failed_to_unroll;
     if (!size.is_measured()) {
       if (follows(size, next, number)) return true;
       // A size of 1 may have been broadcast, which a size that varies is not.
       if (size.is_measured() && size.step != 0 && (size.first == 1 || size.at(1) == 1)) {
         peel_if_allowed();
-        if (can_unroll) refuse_to_repeat("a size that it carries is 1 in only some trips");
+        if (can_unroll) throw BetterUnrolled();
       }
       size.most = std::max({bounds(size.first).high, bounds(next).high, int64_t{1}});
       if (size.is_measured() && size.step != 0) size.most = std::max(size.most, bounds(size.at(most_)).high);
@@ -186,11 +182,13 @@ class Repetition {
     const int64_t growth = std::max<int64_t>(bounds(next - given).high, 0);
     if (size.guess == Course::Guess::measured) {
       size.guess = Course::Guess::widened;
-      size.most = std::max(size.most, (Expr(bounds(size.first).high) + Expr(growth) * most_).constant_term());
+      // Growth that compounds needs more room than its few trips suggest.
+      const int64_t trips = form_.failed_to_unroll ? call_.most_trips().value_or(kUsualMostTrips) : most_;
+      size.most = std::max(size.most, (Expr(bounds(size.first).high) + Expr(growth) * trips).constant_term());
       return false;
     }
     const bool is_proved = growth <= (size.most - bounds(size.first).high) / most_;
-    if (!is_proved && can_unroll) refuse_to_repeat("no bound can be found for a size that it carries");
+    if (!is_proved && can_unroll) throw BetterUnrolled();
     builder_.require_at_most(next, size.most, "a carried size, whose room grows with --max-trips,");
     return true;
   }

@@ -22,14 +22,13 @@ struct LoopForm {
   Expr limit = kEndlessTrips + 1;
   Expr enters = 1;
   int peeled = 0;  // the trips that were taken off its start
+  bool failed_to_unroll = false;
   // Lowers one trip. Where `taken` is 0, it must not read what only a trip that is made could.
   std::function<Trip(const Expr& number, const Expr& taken, const Tensors& carried)> trip;
 };
 
-// From repeat_loop, where unrolling is possible and serves more calls.
-struct NeedsUnrolling : Error {
-  using Error::Error;
-};
+// From repeat_loop, for a loop that is short enough to unroll and whose child plan might refuse some calls.
+struct BetterUnrolled {};
 
 // Each gives the carried values as the last trip leaves them, then each stack, along axis 0.
 
@@ -40,6 +39,6 @@ Tensors peel_loop(Call& call, const LoopForm& form);
 // One copy for each possible trip, so the trips may differ in any way.
 Tensors unroll_loop(Call& call, const LoopForm& form);
 // Whichever suits the loop.
-Tensors lower_loop(Call& call, const LoopForm& form);
+Tensors lower_loop(Call& call, LoopForm form);
 
 }  // namespace preheat::importer

@@ -175,6 +175,19 @@ def test_a_loop_whose_value_keeps_changing_rank_is_unrolled(preheat, path):
     assert_matches(preheat.run(m.save(path), inputs), Oracle(path)(inputs))
 
 
+def test_growth_without_a_bound_is_checked_where_unrolling_fails(preheat, path):
+    m = Model(18)
+    x = m.input("x", [m.dim("n", 0, 70)])
+
+    def step(i, go, text):
+        return [go, branch(m, m.Less(m.Size(text), 40), lambda: [m.Concat(text, text, axis=0)], lambda: [m.Neg(text)])]
+
+    m.keep(m.Loop(rows_of(m, x), TRUE, x, body=subgraph(m, step, INT64, BOOL, FLOAT)))
+    oracle = Oracle(m.save(path))
+    for inputs in (m.feeds(n=0), m.feeds(n=3), m.feeds(n=70)):
+        assert_matches(preheat.run(path, inputs, *m.dim_flags()), oracle(inputs))
+
+
 def test_a_long_scan_with_its_weights_in_a_file_of_its_body(preheat, path):
     m = Model(18)
     x = m.input("x", [m.dim("n", 1, 100_000), 2])
