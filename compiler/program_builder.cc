@@ -57,10 +57,6 @@ void ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code, std::span
   for (const Parameter& parameter : kernel.parameters) {
     const uint32_t buffer = buffer_id(parameter);
     launch.add_buffers(buffer);
-    if (on_host && !parameter.constant) {
-      const Expr bytes = product((*graph_)[parameter.node].shape) * static_cast<int64_t>(size_of(parameter.dtype));
-      plan.mutable_buffers(static_cast<int>(buffer))->set_bytes_expr(expr_id(bytes));
-    }
     // A gather or a slice reads only part of its source.
     const uint64_t touched = std::min(steps, kMostTensorBytes) * size_of(parameter.dtype);
     launch.set_bytes(launch.bytes() + std::min<uint64_t>(plan.buffers(static_cast<int>(buffer)).max_bytes(), touched));
@@ -168,6 +164,7 @@ uint32_t ProgramBuilder::add_buffer(pb::Buffer::Kind kind, DType dtype, const Sh
   pb::Buffer& buffer = *result_.program.mutable_plan()->add_buffers();
   buffer.set_kind(kind);
   buffer.set_max_bytes(most_elements(shape) * width);
+  if (kind != pb::Buffer::WEIGHT) buffer.set_bytes_expr(expr_id(product(shape) * width));
   return result_.program.plan().buffers_size() - 1;
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "cpu/compaction.h"
 #include "cpu/cpu_launcher.h"
 #include "cpu/working_memory.h"
 #include "device/layout.h"
@@ -17,14 +18,17 @@ class CpuExecutor : public Executor {
   CpuExecutor(const ProgramImage& image, const CpuKernels& kernels, int threads)
       : program_(image.program),
         layout_(program_, buffer_alignment(DeviceKind::cpu)),
+        compaction_(program_, layout_),
         launcher_(program_, kernels, threads),
         memory_(launcher_.scratch_bytes() + layout_.bytes()),
         block_(memory_.data() + launcher_.scratch_bytes()),
-        inputs_(program_.inputs_size()) {
+        inputs_(program_.inputs_size()),
+        output_buffers_(program_.outputs_size()) {
     // Each row of a cache fills from its start, so huge pages would make all of its capacity resident.
     if (!program_.states().empty()) states_.emplace(layout_.state_bytes(), WorkingMemory::Use::sparse);
     for (const pb::Buffer& buffer : program_.plan().buffers()) {
       if (buffer.kind() == pb::Buffer::INPUT) input_buffers_.push_back(addresses_.size());
+      if (buffer.kind() == pb::Buffer::OUTPUT) output_buffers_[buffer.index()] = addresses_.size();
       std::byte* const block = buffer.kind() == pb::Buffer::STATE ? states_->data() : block_;
       addresses_.push_back(buffer.kind() == pb::Buffer::WEIGHT
                                ? const_cast<char*>(image.weight_packs[buffer.index()].view.data() + buffer.offset())
@@ -37,6 +41,7 @@ class CpuExecutor : public Executor {
     for (const size_t buffer : input_buffers_) {
       addresses_[buffer] = inputs_[program_.plan().buffers(static_cast<int>(buffer)).index()];
     }
+    compaction_.place(call.values, block_, addresses_);
     // The launch order respects every stream and event, so one kernel at a time needs neither.
     const pb::Plan& plan = program_.plan();
     for (int stretch = 0;;) {
@@ -49,7 +54,7 @@ class CpuExecutor : public Executor {
     }
   }
 
-  const void* output(size_t index) const override { return block_ + layout_.output(index).offset; }
+  const void* output(size_t index) const override { return addresses_[output_buffers_[index]]; }
 
   void write_state(const StateRuns& runs, const char* from) override {
     for (size_t i = 0; i < runs.offsets.size(); ++i) std::memcpy(run_at(runs, i), from + i * runs.bytes, runs.bytes);
@@ -77,6 +82,7 @@ class CpuExecutor : public Executor {
 
   const pb::Program& program_;
   const Layout layout_;
+  Compaction compaction_;
   CpuLauncher launcher_;
   const WorkingMemory memory_;  // the threads' scratch memory, then the block
   std::byte* const block_;
@@ -84,6 +90,7 @@ class CpuExecutor : public Executor {
   std::vector<void*> addresses_;  // of the plan's buffers
   std::vector<size_t> input_buffers_;
   std::vector<void*> inputs_;
+  std::vector<size_t> output_buffers_;
 };
 
 class CpuProgram : public LoadedProgram {
