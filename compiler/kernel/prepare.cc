@@ -34,16 +34,25 @@ NodeId concat_tree(Builder& builder, std::vector<NodeId> parts, int axis) {
   return builder.concat(std::move(parts), axis);
 }
 
+// A constant belongs to no branch, so it is shared with what follows its loop, which may make no trip to store it in.
+bool is_formula_of_other_loop(const Graph& graph, const std::vector<NodeId>& loops, NodeId id, NodeId loop) {
+  return (graph[id].op == Op::splat || graph[id].op == Op::iota) && loops[id] != -1 && loops[id] != loop;
+}
+
 class Preparation {
  public:
   explicit Preparation(const Graph& graph) : old_(graph), uses_(count_uses(graph)), loops_(find_loops(graph)) {}
 
   std::optional<NodeId> operator()(Builder& builder, Node node, NodeId old_id) {
     Graph& graph = builder.graph();
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      if (is_formula_of_other_loop(old_, loops_, old_[old_id].operands[i], loops_[old_id]))
+        node.operands[i] = graph.add(graph[node.operands[i]]);
+    }
     if (node.op == Op::concat && node.operands.size() > kMostParts)
       return concat_tree(builder, node.operands, node.axes[0]);
     if (node.op == Op::copy && is_spare(old_[old_id].operands[0], old_id)) return node.operands[0];
-    if (node.op != Op::custom && !is_contraction(node.op) && !is_line_op(node.op)) return std::nullopt;
+    if (node.op != Op::custom && !is_contraction(node.op) && !is_line_op(node.op)) return graph.add(std::move(node));
     for (NodeId& operand : std::span(node.operands).subspan(node.in_place ? 1 : 0)) {
       const bool is_view = graph[operand].op == Op::view;
       if (node.op == Op::custom) {
@@ -77,11 +86,13 @@ void give_outputs_buffers(Graph& graph) {
     if (node.op == Op::conv) taken.insert(node.operands[0]);
   }
   ConstantAnalysis constants(graph);
+  const std::vector<NodeId> loops = find_loops(graph);
   for (int i = 0; i < std::ssize(graph.outputs); ++i) {
     if (std::ranges::count(graph.states, i, &State::output) > 0) continue;
     NodeId& output = graph.outputs[i].node;
     const NodeId home = graph.home_of(output);
-    const bool has_kernel = graph[home].op != Op::input && !constants.holds_data(output);
+    const bool has_kernel = graph[home].op != Op::input && !constants.holds_data(output) &&
+                            !is_formula_of_other_loop(graph, loops, output, -1);
     if (!taken.insert(home).second || !has_kernel) output = add_copy(graph, output);
   }
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from random_control import BOOL, FLOAT, INT64, branch, subgraph
 
 from support.graphs import Model
@@ -113,10 +113,25 @@ def summing_from_a_scalar(m):
     m.keep(*m.Loop(None, TRUE, 0.0, body=subgraph(m, step, INT64, BOOL, FLOAT), outputs=2))
 
 
+def sharing_constants(m):
+    """What follows a loop that makes no trip needs the constants that its body has too."""
+    x, y = m.input("x", [m.dim("n", 0, 12), 4]), m.input("y", [4, 4])
+
+    def threes():
+        return m.ConstantOfShape([4, 4], value=numpy_helper.from_array(np.float32([3])))
+
+    def scattered(data):
+        return m.ScatterElements(data, np.full((1, 4), 2), m.Slice(y, [0], [1]))
+
+    body = subgraph(m, lambda i, go, a: [go, scattered(m.Sin(m.Add(a, threes())))], INT64, BOOL, FLOAT)
+    last = m.Loop(rows_of(m, x), TRUE, y, body=body)
+    m.keep(last, threes(), scattered(m.Neg(last)), m.MatMul(last, threes()))
+
+
 FAMILIES = [until_it_converges, counted_by_data, decoding, shrinking, collecting, triangular]
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, settling, summing_from_a_scalar])
+@pytest.mark.parametrize("family", [*FAMILIES, settling, summing_from_a_scalar, sharing_constants])
 def test_matches_onnx_runtime(preheat, interpreter, path, family, target):
     m = Model(18)
     family(m)
