@@ -6,16 +6,10 @@
 #include "plan/dependencies.h"
 #include "plan/plan.h"
 #include "serialize/format.h"
+#include "serialize/timing.h"
 
 namespace preheat {
 namespace {
-
-// A rough data-centre GPU, in nanoseconds. Only the proportions matter.
-constexpr uint64_t kLaunchTime = 2500;
-constexpr uint64_t kEventTime = 1000;
-constexpr uint64_t kFlopsPerNanosecond = 30'000;
-constexpr uint64_t kBytesPerNanosecond = 1500;
-constexpr uint64_t kLongestTime = uint64_t{1} << 36;  // keeps sums from overflowing
 
 constexpr int kNone = -1;
 
@@ -38,8 +32,7 @@ std::vector<Task> find_tasks(const pb::Program& program) {
     const pb::Launch& launch = plan.launches(i);
     tasks[i].producers = std::move(dependencies[i]);
     for (const int producer : tasks[i].producers) tasks[producer].consumers.push_back(i);
-    const uint64_t work = std::max(launch.flops() / kFlopsPerNanosecond, launch.bytes() / kBytesPerNanosecond);
-    tasks[i].time = kLaunchTime + std::min(work, kLongestTime);
+    tasks[i].time = launch_time(launch);
   }
   for (size_t i = tasks.size(); i-- > 0;) {
     Task& task = tasks[i];

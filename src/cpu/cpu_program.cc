@@ -1,6 +1,7 @@
 #include "cpu/cpu_program.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "base/error.h"
@@ -37,6 +38,9 @@ class CpuExecutor : public Executor {
   }
 
   void run(const Call& call) override {
+    const auto now = [began = std::chrono::steady_clock::now()] {
+      return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
+    };
     for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i] = readable_input(i, call.inputs[i]);
     for (const size_t buffer : input_buffers_) {
       addresses_[buffer] = inputs_[program_.plan().buffers(static_cast<int>(buffer)).index()];
@@ -46,7 +50,13 @@ class CpuExecutor : public Executor {
     const pb::Plan& plan = program_.plan();
     for (int stretch = 0;;) {
       const auto [first, end] = stretch_of(plan, stretch);
-      for (int i = first; i < end; ++i) launcher_.run(plan.launches(i), addresses_, call.values, memory_.data());
+      for (int i = first; i < end; ++i) {
+        const pb::Launch& launch = plan.launches(i);
+        const bool is_timed = call.timeline != nullptr && call.values[launch.grid_exprs(0)] > 0;
+        const double start = is_timed ? now() : 0;
+        launcher_.run(launch, addresses_, call.values, memory_.data());
+        if (is_timed) call.timeline->push_back({&launch, start, now()});
+      }
       if (stretch == plan.steps_size()) return;
       const pb::HostStep& step = plan.steps(stretch);
       const bool measures = step.kind() == pb::HostStep::MEASURE;

@@ -46,13 +46,16 @@ class CudaExecutor : public Executor {
     // The inputs are copied first, as they may lie in the outputs' memory.
     inputs_.arrange(context_, [&](size_t i) { return call.inputs[i].size(); });
     for (size_t i = 0; i < call.inputs.size(); ++i) std::ranges::copy(call.inputs[i], inputs_.at(i));
+    std::optional<Stopwatch> stopwatch;
+    if (call.timeline != nullptr) stopwatch.emplace(context_, stream_.get());
     try {
-      enqueue(call);
+      enqueue(call, stopwatch ? &*stopwatch : nullptr);
     } catch (const Error&) {
       driver_.cuStreamSynchronize(stream_.get());  // nothing may still use memory that is about to be reused or freed
       throw;
     }
     driver_.check(driver_.cuStreamSynchronize(stream_.get()), "run the program");
+    if (stopwatch) stopwatch->read(*call.timeline);
   }
 
   const void* output(size_t index) const override { return outputs_.at(index); }
@@ -110,13 +113,13 @@ class CudaExecutor : public Executor {
     }
   }
 
-  static void launch(Stretch& stretch, std::span<const int64_t> values) {
+  static void launch(Stretch& stretch, std::span<const int64_t> values, Stopwatch* stopwatch) {
     if (!std::ranges::equal(values, stretch.bound_values)) {
       stretch.bound_values.clear();  // a failure leaves the launchers partly bound
       for (const std::unique_ptr<Launcher>& launcher : stretch.launchers) launcher->bind(values);
       stretch.bound_values.assign(values.begin(), values.end());
     }
-    for (const std::unique_ptr<Launcher>& launcher : stretch.launchers) launcher->launch();
+    for (const std::unique_ptr<Launcher>& launcher : stretch.launchers) launcher->launch(stopwatch);
   }
 
   int64_t read_measure(CUdeviceptr address) {
@@ -126,7 +129,7 @@ class CudaExecutor : public Executor {
     return *static_cast<const int64_t*>(measured_.get());
   }
 
-  void enqueue(const Call& call) {
+  void enqueue(const Call& call, Stopwatch* stopwatch) {
     for (size_t i = 0; i < call.inputs.size(); ++i) {
       if (call.inputs[i].empty()) continue;
       const CUdeviceptr to = block_.get() + layout_.input(i).offset;
@@ -134,7 +137,7 @@ class CudaExecutor : public Executor {
                     "copy an input to the GPU");
     }
     for (int stretch = 0;;) {
-      launch(stretches_[stretch], call.values);
+      launch(stretches_[stretch], call.values, stopwatch);
       if (stretch == plan_.steps_size()) break;
       const pb::HostStep& step = plan_.steps(stretch);
       const bool measures = step.kind() == pb::HostStep::MEASURE;

@@ -55,6 +55,7 @@ std::optional<Driver> open_driver() {
   }
   PREHEAT_DRIVER_FUNCTIONS(PREHEAT_LOOK_UP)
 #undef PREHEAT_LOOK_UP
+  look_up(library, "cuEventElapsedTime", driver.elapsed_time);
   return driver;
 }
 

@@ -58,6 +58,9 @@ struct Driver {
   PREHEAT_DRIVER_FUNCTIONS(PREHEAT_DECLARE)
 #undef PREHEAT_DECLARE
 
+  // cuda.h gives cuEventElapsedTime a version that drivers before CUDA 12.8 lack.
+  CUresult (*elapsed_time)(float* milliseconds, CUevent start, CUevent end) = nullptr;
+
   int version = 0;  // 13000 for CUDA 13.0
 
   // Throws unless `result` is success. `action` completes "CUDA could not ...".

@@ -47,9 +47,9 @@ Owned<CUstream> GpuContext::make_stream() const {
   return {*this, stream, driver_.cuStreamDestroy};
 }
 
-Owned<CUevent> GpuContext::make_event() const {
+Owned<CUevent> GpuContext::make_event(unsigned flags) const {
   CUevent event = nullptr;
-  driver_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  driver_.check(driver_.cuEventCreate(&event, flags), "create an event");
   return {*this, event, driver_.cuEventDestroy};
 }
 

@@ -36,7 +36,7 @@ class GpuContext {
   Owned<CUdeviceptr> allocate(uint64_t bytes, std::string_view purpose) const;
   Owned<void*> allocate_pinned(uint64_t bytes) const;
   Owned<CUstream> make_stream() const;
-  Owned<CUevent> make_event() const;
+  Owned<CUevent> make_event(unsigned flags = CU_EVENT_DISABLE_TIMING) const;
 
  private:
   template <typename Handle>

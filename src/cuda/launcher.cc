@@ -28,7 +28,9 @@ class GraphLauncher : public Launcher {
     for (size_t i = 0; i < calls_.size(); ++i) update(nodes_[i], calls_[i], values);
   }
 
-  void launch() override { driver_.check(driver_.cuGraphLaunch(executable_.get(), stream_), "launch the graph"); }
+  void launch(Stopwatch* /*stopwatch*/) override {
+    driver_.check(driver_.cuGraphLaunch(executable_.get(), stream_), "launch the graph");
+  }
 
  private:
   struct Node {
@@ -100,11 +102,11 @@ class StreamLauncher : public Launcher {
     }
   }
 
-  void launch() override {
+  void launch(Stopwatch* stopwatch) override {
     if (!sides_.empty()) record(forked_, main_);
     for (const Side& side : sides_) wait(side.stream.get(), forked_);
     try {
-      for (KernelCall& call : calls_) issue(call);
+      for (KernelCall& call : calls_) issue(call, stopwatch);
     } catch (const Error&) {
       join();  // so that waiting for the caller's stream waits for what was issued
       throw;
@@ -118,15 +120,17 @@ class StreamLauncher : public Launcher {
     Owned<CUevent> finished;
   };
 
-  void issue(KernelCall& call) {
+  void issue(KernelCall& call, Stopwatch* stopwatch) {
     const pb::Launch& launch = call.launch();
     const CUstream stream = launch.stream() == 0 ? main_ : sides_[launch.stream() - 1].stream.get();
     for (const uint32_t event : launch.wait_events()) wait(stream, events_[event]);
     if (!call.is_empty()) {
       const CUDA_KERNEL_NODE_PARAMS p = call.parameters();
+      if (stopwatch != nullptr) stopwatch->start(launch, stream);
       driver_.check(driver_.cuLaunchKernel(p.func, p.gridDimX, p.gridDimY, p.gridDimZ, p.blockDimX, p.blockDimY,
                                            p.blockDimZ, p.sharedMemBytes, stream, p.kernelParams, nullptr),
                     "launch a kernel");
+      if (stopwatch != nullptr) stopwatch->stop(stream);
     }
     if (launch.has_record_event()) record(events_[launch.record_event()], stream);
   }

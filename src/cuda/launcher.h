@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cuda/gpu_context.h"
+#include "cuda/stopwatch.h"
 #include "program.pb.h"
 
 namespace preheat {
@@ -45,7 +46,8 @@ class Launcher {
   // Sets the sizes for the launches that follow.
   virtual void bind(std::span<const int64_t> values) = 0;
   // The kernels start after what is already on the stream, and what is put on it later starts after them.
-  virtual void launch() = 0;
+  // `stopwatch` may be null.
+  virtual void launch(Stopwatch* stopwatch) = 0;
 };
 
 // The graph is made at once, for `values`. Later sizes update it in place.

@@ -17,7 +17,7 @@ class SegmentRunner::SegmentLauncher : public Launcher {
 
   void bind(std::span<const int64_t> values) override { values_.assign(values.begin(), values.end()); }
 
-  void launch() override {
+  void launch(Stopwatch* stopwatch) override {
     if (std::ranges::all_of(launches_, [&](const pb::Launch* one) { return values_[one->grid_exprs(0)] <= 0; })) return;
     const Driver& driver = runner_.resident_.context.driver();
     const CUstream stream = runner_.stream_;
@@ -31,8 +31,12 @@ class SegmentRunner::SegmentLauncher : public Launcher {
                    "copy a tensor from the GPU");
     }
     driver.check(driver.cuStreamSynchronize(stream), "copy a tensor from the GPU");
-    for (const pb::Launch* launch : launches_)
+    for (const pb::Launch* launch : launches_) {
+      if (values_[launch->grid_exprs(0)] <= 0) continue;
+      if (stopwatch != nullptr) stopwatch->start(*launch, stream);  // the stream is idle, so it tells the host's time
       runner_.launcher_.run(*launch, runner_.host_addresses_, values_, runner_.scratch_.data());
+      if (stopwatch != nullptr) stopwatch->stop(stream);
+    }
     for (const uint32_t buffer : segment_.uploads()) {
       if (bytes_of(buffer) == 0) continue;
       driver.check(driver.cuMemcpyHtoDAsync(runner_.addresses_[buffer], runner_.host_addresses_[buffer],

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "preheat/preheat.h"
+#include "program.pb.h"
 
 namespace preheat {
 
@@ -22,6 +23,13 @@ class Stepper {
   ~Stepper() = default;
 };
 
+// When a launch ran, in microseconds from the start of its run.
+struct LaunchTime {
+  const pb::Launch* launch = nullptr;
+  double start = 0;
+  double end = 0;
+};
+
 // One run, already checked against the program's signature. Tensors are in the program's order, and none
 // is larger than its slot in the Layout: a state, or an input that no kernel reads, is empty here.
 struct Call {
@@ -29,6 +37,7 @@ struct Call {
   std::span<const std::string_view> inputs;  // in host memory; they may be the last run's outputs
   std::span<const uint64_t> output_bytes;    // known once the last step is taken
   Stepper* stepper = nullptr;
+  std::vector<LaunchTime>* timeline = nullptr;  // takes each launch that is not empty, unless a CUDA graph replays it
 };
 
 // Where a state's elements lie in its buffer, in row-major order: runs of equal length.

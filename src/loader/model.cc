@@ -49,7 +49,7 @@ void describe_signature(Model::Impl& model) {
 
 }  // namespace
 
-Model load_image(ProgramImage image, int device, Phases& phases) {
+std::shared_ptr<const Model::Impl> load_impl(ProgramImage image, int device, Phases& phases) {
   validate_image(image);
   auto model = std::make_shared<Model::Impl>();
   model->image = std::move(image);
@@ -61,7 +61,28 @@ Model load_image(ProgramImage image, int device, Phases& phases) {
     model->loaded = load_on_cpu(model->image, phases);
   }
   model->image.code = {};
-  return Model(std::move(model));
+  return model;
+}
+
+Model load_image(ProgramImage image, int device, Phases& phases) {
+  return Model(load_impl(std::move(image), device, phases));
+}
+
+const pb::Program& program_of(const Model::Impl& model) { return model.image.program; }
+
+std::vector<LaunchTime> trace_run(const Model::Impl& model, int threads, std::span<const TensorView> inputs) {
+  Binder binder(model.image.program);
+  States states(model.image.program);
+  const std::unique_ptr<Executor> executor = model.loaded->make_executor({.threads = threads, .use_graph = false});
+  std::vector<LaunchTime> timeline;
+  for (int run = 0; run < 2; ++run) {
+    timeline.clear();
+    Call call = binder.bind(inputs);
+    call.timeline = &timeline;
+    states.load(binder, call, *executor);
+    executor->run(call);
+  }
+  return timeline;
 }
 
 Model load_image(ProgramImage image, int device) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/phases.h"
+#include "device/device.h"
 #include "preheat/preheat.h"
 #include "serialize/image.h"
 
@@ -12,5 +13,11 @@ namespace preheat {
 // Ends the phase "code" on the CPU, and "gpu_context", "code" and "weights" on CUDA.
 Model load_image(ProgramImage image, int device, Phases& phases);
 Model load_image(ProgramImage image, int device = 0);
+// The same, for a caller that also wants trace_run().
+std::shared_ptr<const Model::Impl> load_impl(ProgramImage image, int device, Phases& phases);
+
+const pb::Program& program_of(const Model::Impl& model);
+// Runs twice in a context of its own, without a CUDA graph, and times the launches of the second run.
+std::vector<LaunchTime> trace_run(const Model::Impl& model, int threads, std::span<const TensorView> inputs);
 
 }  // namespace preheat

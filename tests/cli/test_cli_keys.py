@@ -42,6 +42,7 @@ NOT_IN_THE_KEY = {
     "--inputs": "x.safetensors",
     "--random-inputs": None,
     "--outputs": "y.safetensors",
+    "--trace": "trace.json",
     "--threads": "3",
     "--device": "1",
     "--repeat": "2",

@@ -39,6 +39,7 @@ struct Arguments {
   std::string inputs_file;
   bool random_inputs = false;
   std::string outputs_file;
+  std::string trace_file;
   int threads = 0;
   int device = 0;
   int repeat = 0;

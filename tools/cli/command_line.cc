@@ -130,6 +130,8 @@ void add_run_flags(CLI::App& app, Arguments& arguments) {
   add_reference_and_options(app, arguments);
   add_input_flags(app, arguments);
   app.add_option("--outputs", arguments.outputs_file, "Save the outputs")->type_name("FILE.safetensors");
+  app.add_option("--trace", arguments.trace_file, "Save a Chrome trace of the load and of one run")
+      ->type_name("FILE.json");
   add_count(app, "--threads", arguments.threads, 1, kMostThreads, "CPU threads (default: all that may be used)");
   add_count(app, "--device", arguments.device, 0, std::numeric_limits<int>::max(), "The GPU's ordinal (default: 0)");
   add_count(app, "--repeat", arguments.repeat, 0, kMostRepeats, "Run N more times, and report their median time");

@@ -6,6 +6,7 @@
 #include "cli/stores.h"
 #include "cli/text.h"
 #include "loader/signature.h"
+#include "serialize/timing.h"
 
 namespace preheat::cli {
 namespace {
@@ -18,11 +19,7 @@ uint64_t weight_bytes(const pb::Program& program) {
   return bytes;
 }
 
-std::vector<std::string> nodes_of(const pb::Program& program, const pb::Launch& launch) {
-  std::vector<std::string> nodes;
-  for (const uint32_t origin : launch.origins()) nodes.push_back(program.origins(static_cast<int>(origin)));
-  return nodes;
-}
+double milliseconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e6; }
 
 Json tensor_json(const TensorInfo& tensor) {
   const auto axis_json = [](const Axis& axis) { return axis.name.empty() ? Json(axis.range.max) : Json(axis.name); };
@@ -50,25 +47,27 @@ Json variant_json(const StoredVariant& stored, const pb::Program& program) {
                          {"flops", launch.flops()},
                          {"bytes", launch.bytes()}});
   };
-  return Json::object({{"target", program.target()},
-                       {"digest", stored.digest},
-                       {"key", stored.variant.key()},
-                       {"precision", request.precision()},
-                       {"dims", dims_json(request)},
-                       {"toolchain", stored.variant.toolchain()},
-                       {"inputs", Json::array(describe_inputs(program), tensor_json)},
-                       {"outputs", Json::array(describe_outputs(program), tensor_json)},
-                       {"states", states_json(program)},
-                       {"loops", loops_json(program)},
-                       {"cpu_segments", segments_json(program)},
-                       {"streams", plan.streams()},
-                       {"events", plan.events()},
-                       {"arena_bytes", plan.arena_bytes()},
-                       {"arena_lower_bound_bytes", plan.arena_lower_bound_bytes()},
-                       {"weight_bytes", weight_bytes(program)},
-                       {"kernels", Json::array(program.kernels(),
-                                               [&](const pb::Kernel& kernel) { return kernel_json(kernel, is_cuda); })},
-                       {"launches", Json::array(plan.launches(), launch_json)}});
+  return Json::object(
+      {{"target", program.target()},
+       {"digest", stored.digest},
+       {"key", stored.variant.key()},
+       {"precision", request.precision()},
+       {"dims", dims_json(request)},
+       {"toolchain", stored.variant.toolchain()},
+       {"inputs", Json::array(describe_inputs(program), tensor_json)},
+       {"outputs", Json::array(describe_outputs(program), tensor_json)},
+       {"states", states_json(program)},
+       {"loops", loops_json(program)},
+       {"cpu_segments", segments_json(program)},
+       {"streams", plan.streams()},
+       {"events", plan.events()},
+       {"predicted_makespan_ms", is_cuda ? Json(milliseconds(predict_makespan(plan).on_its_streams)) : Json()},
+       {"arena_bytes", plan.arena_bytes()},
+       {"arena_lower_bound_bytes", plan.arena_lower_bound_bytes()},
+       {"weight_bytes", weight_bytes(program)},
+       {"kernels",
+        Json::array(program.kernels(), [&](const pb::Kernel& kernel) { return kernel_json(kernel, is_cuda); })},
+       {"launches", Json::array(plan.launches(), launch_json)}});
 }
 
 void print_variant(const StoredVariant& stored, const pb::Program& program) {
@@ -96,6 +95,12 @@ void print_variant(const StoredVariant& stored, const pb::Program& program) {
                                         format_bytes(plan.arena_lower_bound_bytes()))});
   facts.push_back({"plan", fmt::format("{} on {}, {}", count_of(program.kernels_size(), "distinct kernel"),
                                        count_of(plan.streams(), "stream"), count_of(plan.events(), "event"))});
+  if (program.target().starts_with("cuda:")) {
+    const Makespan makespan = predict_makespan(plan);
+    facts.push_back(
+        {"predicted", fmt::format("{:.3g} ms, or {:.3g} ms on one stream, by a rough model at the largest dims",
+                                  milliseconds(makespan.on_its_streams), milliseconds(makespan.on_one_stream))});
+  }
   for (const std::string& cost : costs_of(program)) facts.push_back({"note", cost});
   fmt::print("{}  {}\n", printable(program.target()), stored.digest);
   print_table(facts, "  ");

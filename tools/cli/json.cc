@@ -32,8 +32,10 @@ void Json::set(std::string_view key, const Json& value) { value_->json[std::stri
 
 void Json::append(const Json& value) { value_->json.push_back(value.value_->json); }
 
-void Json::print() const {
-  std::puts(value_->json.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace).c_str());
+std::string Json::text() const {
+  return value_->json.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
 }
+
+void Json::print() const { std::puts(text().c_str()); }
 
 }  // namespace preheat::cli

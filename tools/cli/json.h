@@ -40,7 +40,9 @@ class Json {
   void set(std::string_view key, const Json& value);
   void append(const Json& value);
 
-  // One line of ASCII on standard output.
+  // One line of ASCII.
+  std::string text() const;
+  // On standard output.
   void print() const;
 
  private:

@@ -13,6 +13,12 @@ constexpr size_t kNamesShown = 5;
 
 }  // namespace
 
+std::vector<std::string> nodes_of(const pb::Program& program, const pb::Launch& launch) {
+  std::vector<std::string> nodes;
+  for (const uint32_t origin : launch.origins()) nodes.push_back(program.origins(static_cast<int>(origin)));
+  return nodes;
+}
+
 std::vector<std::string> nodes_of(const pb::Program& program, uint32_t first, uint32_t end) {
   std::set<uint32_t> origins;
   for (auto i = static_cast<int>(first); i < end; ++i)

@@ -9,7 +9,9 @@
 
 namespace preheat::cli {
 
-// The names of the ONNX nodes behind launches first..end-1, each once.
+// The names of the ONNX nodes behind a launch.
+std::vector<std::string> nodes_of(const pb::Program& program, const pb::Launch& launch);
+// Those behind launches first..end-1, each once.
 std::vector<std::string> nodes_of(const pb::Program& program, uint32_t first, uint32_t end);
 
 Json states_json(const pb::Program& program);

@@ -6,6 +6,8 @@
 #include "cli/options.h"
 #include "cli/tensors.h"
 #include "cli/text.h"
+#include "cli/trace_file.h"
+#include "cuda/gpu.h"
 #include "loader/model.h"
 
 namespace preheat::cli {
@@ -80,7 +82,8 @@ void run_command(const Arguments& arguments, Phases& phases) {
 
   Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
   const std::vector<std::string> state_outputs = state_outputs_of(obtained.image.program);
-  const Model model = load_image(std::move(obtained.image), arguments.device, phases);
+  const std::shared_ptr<const Model::Impl> loaded = load_impl(std::move(obtained.image), arguments.device, phases);
+  const Model model(loaded);
   Context context(model, {.threads = arguments.threads, .use_graph = !arguments.no_graph});
   phases.end("context");
 
@@ -95,6 +98,12 @@ void run_command(const Arguments& arguments, Phases& phases) {
 
   const std::vector<TensorView> results = with_states(outputs, context, state_outputs);
   if (!arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, results);
+  if (!arguments.trace_file.empty()) {
+    const std::string device =
+        model.target().starts_with("cuda:") ? find_gpu(arguments.device).value().name : "the CPU";
+    write_trace(arguments.trace_file, timings.phases, program_of(*loaded), device,
+                trace_run(*loaded, arguments.threads, inputs));
+  }
   (arguments.json ? print_json : print_text)(obtained, timings, results);
 }
 

@@ -1,4 +1,4 @@
-// Streams and events. There is no cuEventElapsedTime: the simulator has no time worth reporting.
+// Streams and events. The simulator has no time worth reporting, so its clock only counts the records of events.
 #include "driver/state.h"
 
 using namespace gpusim;
@@ -8,6 +8,8 @@ namespace {
 // Empty until it is first recorded, and so complete.
 struct Event : Object {
   Past tasks;
+  bool has_timing = false;
+  int64_t tick = 0;
 };
 
 void query(const Past& tasks) {
@@ -52,7 +54,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
 CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return entry([&] {
     if (flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) fail(CUDA_ERROR_INVALID_VALUE, "unknown flags");
-    driver().create(handle, Event{}, &current_context());
+    driver().create(handle, Event{}, &current_context()).has_timing = (flags & CU_EVENT_DISABLE_TIMING) == 0;
   });
 }
 
@@ -64,7 +66,24 @@ CUresult cuEventDestroy(CUevent handle) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  return entry([&] { get<Event>(event).tasks = current_context().order_of(stream); });
+  return entry([&] {
+    static int64_t ticks = 0;
+    get<Event>(event).tasks = current_context().order_of(stream);
+    get<Event>(event).tick = ++ticks;
+  });
+}
+
+// The name without a version, which the header now hides, is the one that every driver has.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return entry([&] {
+    for (const CUevent handle : {start, end}) {
+      const Event& event = get<Event>(handle);
+      if (!event.has_timing || event.tick == 0) fail(CUDA_ERROR_INVALID_HANDLE, "the event holds no time");
+      query(event.tasks);
+    }
+    *milliseconds = static_cast<float>(get<Event>(end).tick - get<Event>(start).tick) / 1000;
+  });
 }
 
 CUresult cuEventSynchronize(CUevent event) {

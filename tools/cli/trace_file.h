@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/phases.h"
+#include "device/device.h"
+
+namespace preheat::cli {
+
+// In Chrome's trace format: the phases of the load, and after them one run's launches, in a row for each stream.
+void write_trace(const std::string& path, std::span<const Phases::Phase> phases, const pb::Program& program,
+                 const std::string& device, std::span<const LaunchTime> launches);
+
+}  // namespace preheat::cli
