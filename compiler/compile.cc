@@ -78,7 +78,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   for (NodeId id = 0; id < prepared->size(); ++id) {
     if (placements[id].storage == Storage::computed) kernels.push_back(lower(*prepared, placements, id));
   }
-  if (!cuda) fuse_attention(*prepared, placements, kernels);
+  fuse_attention(*prepared, placements, kernels, cuda ? kLargestCudaHead : INT64_MAX);
   if (!cuda) keep_weights_quantised(*prepared, placements, kernels);
   const std::vector<std::vector<Expr>> arguments = share_kernels(kernels, static_cast<int>(prepared->dims.size()));
   const std::vector<bool> on_host = cuda ? find_host_kernels(*prepared, kernels) : std::vector<bool>(kernels.size());

@@ -1,6 +1,6 @@
 preheat_component(preheat_cuda_generator
-  SOURCES elements.cc generator.cc product.cc
+  SOURCES attention.cc elements.cc generator.cc operands.cc product.cc schedules.cc
   USES preheat_kernel)
-foreach(file reduce.cuh scalars.cuh staging.cuh tiles.cuh)
-  preheat_embed(preheat_cuda_generator prelude/${file})
+foreach(file attention attention_warps chunks matvec mma reduce scalars staging tiles)
+  preheat_embed(preheat_cuda_generator prelude/${file}.cuh)
 endforeach()

@@ -52,8 +52,9 @@ void open_global_function(SourceWriter& out, const Kernel& kernel, int block_thr
 
 KernelCode generate_cuda(Kernel& kernel, Precision precision) {
   SourceWriter body;
-  KernelCode code =
-      kernel.contraction ? print_block_product(body, kernel, precision) : print_thread_elements(body, kernel);
+  KernelCode code = kernel.attention     ? print_block_attention(body, kernel, precision)
+                    : kernel.contraction ? print_block_product(body, kernel, precision)
+                                         : print_thread_elements(body, kernel);
   if (bounds(code.grid[0]).high > INT32_MAX) {
     fail(ErrorKind::invalid,
          "a {} kernel needs more than 2^31 blocks at the largest sizes; narrow the ranges of the dims",

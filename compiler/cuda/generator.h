@@ -6,6 +6,9 @@
 
 namespace preheat {
 
+// The longest query, key or value in fused attention. A warp's registers hold 16 rows of the result.
+constexpr int64_t kLargestCudaHead = 128;
+
 // CUDA C++ for one kernel, the same for every architecture from sm_80. It may repack the kernel's constant parameters.
 KernelCode generate_cuda(Kernel& kernel, Precision precision);
 

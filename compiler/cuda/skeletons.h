@@ -8,6 +8,7 @@ namespace preheat {
 // at 65,535.
 KernelCode print_thread_elements(SourceWriter& out, const Kernel& kernel);
 KernelCode print_block_product(SourceWriter& out, Kernel& kernel, Precision precision);
+KernelCode print_block_attention(SourceWriter& out, const Kernel& kernel, Precision precision);
 
 // Opens the kernel's function, and names its dims.
 void open_global_function(SourceWriter& out, const Kernel& kernel, int block_threads);

@@ -137,7 +137,8 @@ void join(Kernel first, Kernel& second, bool clears_nan) {
 
 }  // namespace
 
-void fuse_attention(const Graph& graph, const Placements& placements, std::vector<Kernel>& kernels) {
+void fuse_attention(const Graph& graph, const Placements& placements, std::vector<Kernel>& kernels,
+                    int64_t largest_head) {
   std::map<NodeId, size_t> writers;
   std::vector<int> uses(graph.size());
   for (const Port& output : graph.outputs) ++uses[graph.home_of(output.node)];
@@ -159,6 +160,7 @@ void fuse_attention(const Graph& graph, const Placements& placements, std::vecto
     if (softmax == nullptr || softmax->parameters.size() != 2) continue;
     const Kernel* first = private_writer(softmax->parameters[1].node);
     if (first == nullptr || !first->contraction || first->attention || !line_up(*first, second)) continue;
+    if (bounds(max(first->contraction->depth.extent, second.contraction->column.extent)).high > largest_head) continue;
     if (graph[first->root].condition != graph[second.root].condition || loops[first->root] != loops[second.root])
       continue;
     const auto clears_nan = SoftmaxMatcher(graph, second.contraction->depth.extent).match(softmax->root, first->root);

@@ -71,6 +71,25 @@ TEST_P(OnMachine, TallProducts) {
   expect_like_interpreter_at(graph, {{}}, 2e-3, Precision::f16);
 }
 
+// One GPU kernel takes a few rows as a matrix-vector product, splits the depth for more, and has large tiles for many.
+TEST_P(OnMachine, ProductsFromOneRowToMany) {
+  const Graph graph = parse_graph(R"(
+    dim m 0..3100
+    dim few 1..40
+    %x = input f32[m, 136] 'x'
+    %w = weight f32[136, 67]
+    %y = matmul f32[m, 67] %x %w
+    %v = input f32[2, 1101, few] 'v'
+    %flipped = view f32[2, few, 1101] %v index(i0, i2, i1)
+    %deep = weight f32[2, 1101, 11]
+    %z = matmul f32[2, few, 11] %flipped %deep
+    output 'y' %y
+    output 'z' %z)");
+  expect_like_interpreter_at(graph, {{1, 1}, {0, 5}, {16, 17}, {17, 16}, {3015, 40}}, 1e-5);
+  expect_like_interpreter_at(graph, {{1, 17}, {35, 9}}, 2e-3, Precision::tf32);
+  expect_like_interpreter_at(graph, {{13, 33}, {35, 1}}, 2e-3, Precision::f16);
+}
+
 TEST_P(OnMachine, Convolutions) {
   const Graph graph = parse_graph(R"(
     dim h 1..12

@@ -61,6 +61,28 @@ def halves(m):
     m.keep(m.MatMul(m.Cast(weights, to=TensorProto.FLOAT16), v))
 
 
+def many_heads(m):
+    """A GPU takes tall blocks of queries where there are enough, and otherwise splits the keys."""
+    q = m.input("q", [48, m.dim("seq", 1, 70), 16])
+    k, v = m.input("k", [48, 16, m.dim("keys", 1, 75)]), m.input("v", [48, "keys", 8])
+    m.keep(m.MatMul(m.Softmax(m.Add(m.MatMul(q, k), m.input("bias", ["seq", "keys"]))), v))
+
+
+def widest_heads(m):
+    q = m.input("q", [m.dim("heads", 1, 48), m.dim("seq", 1, 33), 128], low=-1, high=1)
+    k, v = (m.input(name, ["heads", m.dim("keys", 1, 37), 128], low=-1, high=1) for name in "kv")
+    m.keep(m.MatMul(m.Softmax(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1]))), v))
+
+
+def decoding_step(m):
+    """The first keys are hidden, so whole tiles and whole warps see nothing."""
+    q = m.input("q", [2, 3, 32])
+    k, v = (m.input(name, [2, m.dim("keys", 200, 400), 32]) for name in "kv")
+    positions = m.Range(0, m.Squeeze(m.Shape(k, start=1, end=2)), 1)
+    scores = m.Mul(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1])), 0.2)
+    m.keep(m.MatMul(m.Softmax(m.Where(m.Less(positions, 170), -np.inf, scores)), v))
+
+
 def weights_are_an_output(m):
     q, k, v = operands(m)
     weights = m.Softmax(m.MatMul(q, k))
@@ -77,24 +99,55 @@ def weights_are_transposed(m):
     m.keep(m.MatMul(m.Transpose(m.Softmax(m.MatMul(q, m.Transpose(k)))), k))
 
 
-def check(preheat, path, family, target):
+def check(preheat, path, family, target, precision="f32"):
     """Gives the families of its kernels."""
     m = Model(23)
     family(m)
     oracle = Oracle(m.save(path))
-    preheat.call("build", path, "--target", target, *m.dim_flags(), "--tag", "model")
+    options = [] if precision == "f32" else ["--precision", precision]
+    preheat.call("build", path, "--target", target, *options, *m.dim_flags(), "--tag", "model")
     for sizes in m.sizes(4):
         inputs = m.feeds(**sizes)
-        assert_matches(preheat.run("model", inputs, "--target", target), oracle(inputs))
+        assert_matches(preheat.run("model", inputs, "--target", target), oracle(inputs), precision)
     return [
         kernel["implementation"].split("-")[0] for kernel in preheat.json("inspect", "model")["variants"][0]["kernels"]
     ]
 
 
-@pytest.mark.parametrize("family", [padded, rows_that_see_nothing, rows_of_nan, shared_keys, causal_operator, halves])
-def test_no_scores_are_stored(preheat, path, family):
-    kernels = check(preheat, path, family, "cpu")
+FUSED = [padded, rows_that_see_nothing, rows_of_nan, shared_keys, causal_operator, halves]
+FUSED += [many_heads, widest_heads, decoding_step]
+
+
+def assert_fused(kernels):
     assert kernels.count("attention") == 1 and "matmul" not in kernels and "row" not in kernels
+
+
+@pytest.mark.parametrize("family", FUSED)
+def test_no_scores_are_stored(preheat, path, family, target):
+    assert_fused(check(preheat, path, family, target))
+
+
+@pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
+@pytest.mark.parametrize("family", FUSED)
+def test_tensor_cores_on_cuda(preheat, path, family, precision):
+    assert_fused(check(preheat, path, family, "cuda", precision))
+
+
+def test_wider_heads_stay_unfused_on_cuda(preheat, path):
+    def family(m):
+        q, k, v = operands(m, 8, 132)
+        m.keep(m.MatMul(m.Softmax(m.MatMul(q, k)), v))
+
+    assert "attention" not in check(preheat, path, family, "cuda")
+
+
+def test_no_keys_give_zeros(preheat, path, target):
+    m = Model(23)
+    q, k, v = m.input("q", [3, 8]), m.input("k", [8, m.dim("keys", 0, 9)]), m.input("v", ["keys", 5])
+    m.keep(m.MatMul(m.Softmax(m.MatMul(q, k)), v))
+    preheat.call("build", m.save(path), "--target", target, *m.dim_flags(), "--tag", "model")
+    [result] = preheat.run("model", m.feeds(keys=0), "--target", target).values()
+    assert np.array_equal(result, np.zeros((3, 5)))
 
 
 @pytest.mark.parametrize("level", ["cpu:x86-64-v2", "cpu:x86-64-v3"])
