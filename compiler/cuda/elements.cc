@@ -1,6 +1,7 @@
 // The skeleton of map, row and line kernels: each parallel point has one thread, one warp or one block.
 #include <algorithm>
 
+#include "cuda/lanes.h"
 #include "cuda/skeletons.h"
 #include "kernel/body_printer.h"
 #include "kernel/line_printer.h"
@@ -30,11 +31,12 @@ int threads_per_point(const Kernel& kernel) {
   return longest <= 32 * kWarp ? kWarp : longest <= 128 * kBlock ? kBlock : kLargestBlock;
 }
 
-void print_sweep(SourceWriter& out, const Kernel& kernel, const Sweep& sweep, int threads) {
+void print_sweep(SourceWriter& out, const LanePrinter& body, const Sweep& sweep, int threads) {
+  const Kernel& kernel = body.kernel();
   const int last = sweep.steps.back();
   const Step& step = kernel.steps[last];
   const bool reduces = step.kind == Step::Kind::reduce;
-  if (reduces) print_total(out, kernel, last);
+  if (reduces) body.print_total(out, last);
   if (threads == 1) {
     for (const Loop& loop : sweep.loops)
       out.open("for (idx i{0} = 0; i{0} < {1}; ++i{0})", loop.var, index_text(loop.extent));
@@ -45,7 +47,7 @@ void print_sweep(SourceWriter& out, const Kernel& kernel, const Sweep& sweep, in
   for (const int id : sweep.steps) {
     const bool once_per_row = threads > 1 && sweep.loops.empty() && kernel.steps[id].kind == Step::Kind::store;
     if (once_per_row) out.line("if (member != 0) return;");
-    print_step(out, kernel, id);
+    body.print_step(out, id);
   }
   for (size_t i = 0; i < (threads == 1 ? sweep.loops.size() : std::min<size_t>(sweep.loops.size(), 1)); ++i)
     out.close();
@@ -58,22 +60,25 @@ void print_sweep(SourceWriter& out, const Kernel& kernel, const Sweep& sweep, in
 
 }  // namespace
 
-KernelCode print_thread_elements(SourceWriter& out, const Kernel& kernel) {
-  const int threads = threads_per_point(kernel);
+KernelCode print_thread_elements(SourceWriter& out, const Kernel& whole) {
+  const int threads = threads_per_point(whole);
+  const LanePrinter body(whole, threads > 1);
+  const Kernel& kernel = body.kernel();
   const int block_threads = threads == kWarp ? 4 * kWarp : std::max(threads, kBlock);
   const int block_points = block_threads / threads;
   const Expr points = iterations(kernel.parallel);
 
   if (threads > 1 && !kernel.line) out.include(kReduce);
-  open_global_function(out, kernel, block_threads);
+  body.print_prelude(out);
+  open_global_function(out, whole, block_threads);
   out.line("const idx point = (idx)blockIdx.x * {} + (idx)threadIdx.x / {};", block_points, threads);
   out.line("if (point >= {}) return;", index_text(points));
   if (threads > 1) out.line("const idx member = threadIdx.x % {};", threads);
   print_loop_variables(out, kernel.parallel, "point");
   if (kernel.line) print_line(out, kernel, threads);
-  for (const Sweep& sweep : kernel.sweeps) print_sweep(out, kernel, sweep, threads);
+  for (const Sweep& sweep : kernel.sweeps) print_sweep(out, body, sweep, threads);
   out.close();
-  return {.implementation = std::string(family_of(kernel)),
+  return {.implementation = std::string(family_of(whole)),
           .grid = {ceil_div(points, block_points)},
           .block_threads = block_threads};
 }

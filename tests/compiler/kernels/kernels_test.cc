@@ -153,6 +153,30 @@ TEST_P(OnMachine, ReductionsOfEveryLength) {
   expect_like_interpreter_at(graph, {{0}, {1}, {2}, {33}, {40000}}, 1e-5);
 }
 
+// A GPU thread takes several neighbours only from tensors in which they are contiguous and aligned.
+TEST_P(OnMachine, NeighboursOfEveryAlignment) {
+  const Graph graph = parse_graph(R"(
+    dim n 1..3000
+    %x = input f32[n, 40] 'x'
+    %h = input f16[n, 32] 'h'
+    %flags = input bool[32] 'flags'
+    %aligned = view f32[n, 32] %x index(i0 - 1, i1 + 8) guards(i0 - 1) value(2)
+    %shifted = view f32[n, 32] %x index(i0, i1 - 3) guards(i1 - 3) value(1)
+    %reversed = view f32[n, 32] %x index(i0, 39 - i1)
+    %spread = view bool[n, 32] %flags index(i1)
+    %picked = select f32[n, 32] %spread %aligned %shifted
+    %wide = cast f32[n, 32] %h
+    %sum = add f32[n, 32] %picked %wide
+    %scaled = mul f32[n, 32] %sum %reversed
+    %windows = view f32[n, 3, 40] %x index(i0 + i1 - 1, i2) guards(i0 + i1 - 1, n - i0 - i1) value(-9)
+    %pooled = reduce f32[n, 40] %windows axes(1) combine(max)
+    %most = reduce f16[n] %h axes(1) combine(max)
+    output 'scaled' %scaled
+    output 'pooled' %pooled
+    output 'most' %most)");
+  expect_like_interpreter_at(graph, {{1}, {67}}, 1e-6);
+}
+
 TEST_P(OnMachine, SoftmaxOfScaledMaskedScoresIsFinite) {
   const Graph graph = parse_graph(R"(
     %x = input f32[9] 'x'
