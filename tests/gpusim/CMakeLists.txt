@@ -2,7 +2,8 @@
 add_library(gpusim SHARED
   driver/copies.cc driver/cubin.cc driver/devices.cc driver/graphs.cc driver/modules.cc driver/names.cc
   driver/scheduler.cc driver/state.cc driver/streams.cc
-  machine/access.cc machine/collective.cc machine/grid.cc machine/memory.cc machine/registers.cc machine/warp.cc
+  machine/access.cc machine/collective.cc machine/grid.cc machine/memory.cc machine/registers.cc machine/traffic.cc
+  machine/warp.cc
   ptx/convert.cc ptx/float.cc ptx/integer.cc ptx/lower.cc ptx/operands.cc ptx/parser.cc ptx/transfer.cc)
 target_include_directories(gpusim PRIVATE .)
 target_link_libraries(gpusim PRIVATE cuda_headers fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

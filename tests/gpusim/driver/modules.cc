@@ -110,7 +110,14 @@ void gpusim::submit_launch(const Launch& launch, Past& order) {
   const std::shared_ptr<const Code> code = get<Function>(launch.function).code;
   context.scheduler.submit("kernel " + code->name, order, [&context, code, grid = launch.grid] {
     ++driver().counts["kernels_run"];
-    run_grid(*code, grid, context.memory, context.random);
+    Traffic traffic;
+    const bool counts_traffic = driver().settings->counts_traffic;
+    run_grid(*code, grid, context.memory, context.random, counts_traffic ? &traffic : nullptr);
+    if (counts_traffic) {
+      driver().counts["bank_conflicts"] += traffic.bank_conflicts;
+      driver().counts["global_bytes"] += traffic.global_bytes;
+      driver().counts["wide_global_bytes"] += traffic.wide_global_bytes;
+    }
     return context.memory.take_footprint();
   });
 }

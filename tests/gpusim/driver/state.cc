@@ -82,7 +82,8 @@ Settings read_settings() {
           .devices = static_cast<int>(number_setting("PREHEAT_GPUSIM_DEVICE_COUNT", 1, 64)),
           .driver_version = static_cast<int>(number_setting("PREHEAT_GPUSIM_DRIVER_VERSION", 13000, 99990)),
           .memory_bytes = number_setting("PREHEAT_GPUSIM_MEMORY_MIB", 8192, 65536) << 20,
-          .seed = number_setting("PREHEAT_GPUSIM_SEED", 0, UINT64_MAX)};
+          .seed = number_setting("PREHEAT_GPUSIM_SEED", 0, UINT64_MAX),
+          .counts_traffic = std::getenv("PREHEAT_GPUSIM_COUNTS") != nullptr};
 }
 
 Driver& driver() { return process().driver; }

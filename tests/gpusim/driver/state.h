@@ -30,6 +30,7 @@ struct Settings {
   int driver_version;
   uint64_t memory_bytes;
   uint64_t seed;
+  bool counts_traffic;  // which slows every access
 };
 Settings read_settings();
 

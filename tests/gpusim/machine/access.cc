@@ -45,6 +45,7 @@ inline uint8_t* Warp::locate_global(uint64_t address, uint32_t bytes, bool write
     allocation = block_.recent = block_.memory.find(address, bytes);
     if (!allocation) return nullptr;
   }
+  if (block_.traffic) block_.traffic->add_global(bytes);
   const uint64_t offset = address - allocation->base;
   (writes ? allocation->writes : allocation->reads).mark(offset, bytes);
   return allocation->data.get() + offset;
@@ -94,7 +95,10 @@ void Warp::locate(const Op& op, Mask mask, uint32_t bytes, bool writes, Places& 
   };
   switch (op.space) {
     case Space::Global: return locate_in.operator()<Space::Global>();
-    case Space::Shared: return locate_in.operator()<Space::Shared>();
+    case Space::Shared:
+      locate_in.operator()<Space::Shared>();
+      if (block_.traffic) block_.traffic->add_shared(places, mask, bytes);
+      return;
     case Space::Parameter:
       return places.fill(locate_one(op, 0, op.space, lanes(op.in[0])[0] + op.offset, bytes, false));
     default: return locate_in.operator()<Space::Generic>();

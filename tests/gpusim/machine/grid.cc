@@ -37,9 +37,13 @@ void run_block(std::vector<Warp>& warps, Random& random) {
 
 }  // namespace
 
-void run_grid(const Code& code, const Grid& grid, DeviceMemory& memory, Random& random) {
+void run_grid(const Code& code, const Grid& grid, DeviceMemory& memory, Random& random, Traffic* traffic) {
   const DefaultFloatEnvironment environment;
-  Block block{code, grid, memory, std::vector<uint8_t>(code.static_shared_bytes),
+  Block block{code,
+              grid,
+              memory,
+              traffic,
+              std::vector<uint8_t>(code.static_shared_bytes),
               std::vector<uint8_t>(grid.dynamic_shared_bytes)};
   std::vector<Warp> warps;
   const uint32_t threads = grid.threads[0] * grid.threads[1] * grid.threads[2];

@@ -2,6 +2,7 @@
 
 #include "machine/code.h"
 #include "machine/memory.h"
+#include "machine/traffic.h"
 
 namespace gpusim {
 
@@ -28,7 +29,7 @@ struct Grid {
 };
 
 // Runs the blocks one after another in a random order, and in each the warps in a random order, each alone up to the
-// next barrier. Marks in `memory` what they touch.
-void run_grid(const Code& code, const Grid& grid, DeviceMemory& memory, Random& random);
+// next barrier. Marks in `memory` what they touch, and adds to `traffic` unless it is null.
+void run_grid(const Code& code, const Grid& grid, DeviceMemory& memory, Random& random, Traffic* traffic);
 
 }  // namespace gpusim

@@ -21,6 +21,7 @@ struct Block {
   const Code& code;
   const Grid& grid;
   DeviceMemory& memory;
+  Traffic* traffic;
   std::vector<uint8_t> static_shared, dynamic_shared;
   std::array<uint32_t, 3> index{};
   Allocation* recent = nullptr;
