@@ -17,6 +17,7 @@ constexpr std::string_view kPreludes[] = {
 };
 
 constexpr int kThreads = 128;
+constexpr int kResidentBlocks = 2;  // which leaves a thread all the registers that it can name
 constexpr int64_t kWarpRows = 16;
 constexpr int64_t kMostRows = 64;
 // What every GPU gives a block without being asked.
@@ -48,7 +49,7 @@ class AttentionPrinter {
     const std::vector<Schedule> schedules = choose_schedules();
     include_operand_preludes(out_);
     for (const std::string_view prelude : kPreludes) out_.include(prelude);
-    open_global_function(out_, kernel_, kThreads);
+    open_global_function(out_, kernel_, kThreads, kResidentBlocks);
     const Expr blocks = print_block_position(out_, values_, schedules);
     for (const Operand& operand : {Operand{"queries", scores_.lhs, scores_.row, scores_.tap, scores_.depth},
                                    Operand{"keys", scores_.rhs, scores_.column, scores_.tap, scores_.depth},

@@ -40,13 +40,15 @@ bool fits_32_bits(const Kernel& kernel) {
 
 }  // namespace
 
-void open_global_function(SourceWriter& out, const Kernel& kernel, int block_threads) {
+void open_global_function(SourceWriter& out, const Kernel& kernel, int block_threads, int resident_blocks) {
   std::string parameters;
   for (int i = 0; i < std::ssize(kernel.parameters); ++i)
     parameters += (i > 0 ? ", " : "") + parameter_declaration(kernel, i);
   const std::vector<Expr> dims = dims_of(kernel);
   for (const Expr& dim : dims) parameters += ", i64 wide_" + index_text(dim);
-  out.open("extern \"C\" __global__ void __launch_bounds__({}) {}({})", block_threads, kNamePlaceholder, parameters);
+  const std::string share = resident_blocks > 0 ? fmt::format(", {}", resident_blocks) : "";
+  out.open("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", block_threads, share, kNamePlaceholder,
+           parameters);
   for (const Expr& dim : dims) out.line("const idx {0} = wide_{0};", index_text(dim));
 }
 

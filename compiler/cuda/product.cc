@@ -45,7 +45,7 @@ class BlockProductPrinter {
 
     include_operand_preludes(out_);
     for (const std::string_view prelude : kPreludes) out_.include(prelude);
-    open_global_function(out_, kernel_, threads());
+    open_global_function(out_, kernel_, threads(), resident_blocks());
     const Expr blocks = print_block_position(out_, product_, schedules);
     print_operand(out_, kernel_, lhs, arithmetic_.staged);
     print_operand(out_, kernel_, rhs, arithmetic_.staged);
@@ -57,6 +57,9 @@ class BlockProductPrinter {
 
  private:
   int threads() const { return static_cast<int>(2 * tile_rows_); }
+
+  // A thread gets 128 registers, or 168 in a smaller block, where it stages more.
+  int resident_blocks() const { return tile_rows_ == 128 ? 2 : 384 / threads(); }
 
   // Whether tiles of this height are more than half full, and keep the GPU busy.
   Expr fills_gpu(int64_t height) const {

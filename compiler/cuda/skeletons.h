@@ -10,7 +10,8 @@ KernelCode print_thread_elements(SourceWriter& out, const Kernel& kernel);
 KernelCode print_block_product(SourceWriter& out, Kernel& kernel, Precision precision);
 KernelCode print_block_attention(SourceWriter& out, const Kernel& kernel, Precision precision);
 
-// Opens the kernel's function, and names its dims.
-void open_global_function(SourceWriter& out, const Kernel& kernel, int block_threads);
+// Opens the kernel's function, and names its dims. With `resident_blocks`, it may use that share of a
+// multiprocessor's registers. Without, the assembler picks a share, and will spill a little to keep within it.
+void open_global_function(SourceWriter& out, const Kernel& kernel, int block_threads, int resident_blocks = 0);
 
 }  // namespace preheat

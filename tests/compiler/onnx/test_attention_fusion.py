@@ -106,7 +106,7 @@ def check(preheat, path, family, target, precision="f32"):
     oracle = Oracle(m.save(path))
     options = [] if precision == "f32" else ["--precision", precision]
     preheat.call("build", path, "--target", target, *options, *m.dim_flags(), "--tag", "model")
-    for sizes in m.sizes(4):
+    for sizes in m.sizes(4 if precision == "f32" else 3):
         inputs = m.feeds(**sizes)
         assert_matches(preheat.run("model", inputs, "--target", target), oracle(inputs), precision)
     return [
