@@ -60,7 +60,9 @@ def main() -> None:
     if arguments.compare:
         network = transformers.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
         ids = torch.tensor([prompt])
-        whole = network.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=arguments.tokens)
+        whole = network.generate(
+            ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=arguments.tokens
+        )
         if tokens != (expected := whole[0, len(prompt) :].tolist()):
             sys.exit(f"transformers gives other tokens: {tokenizer.decode(expected)!r}")
         print(f"transformers gives the same {len(tokens)} tokens.", file=sys.stderr)

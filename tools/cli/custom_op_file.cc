@@ -41,7 +41,7 @@ json parse_spec(const std::string& text) {
 }
 
 std::string text_of(const json& object, const char* field) {
-  if (!object.contains(field) || !object[field].is_string() || object[field] == "")
+  if (!object.contains(field) || !object[field].is_string() || object[field].get<std::string>().empty())
     fail(ErrorKind::invalid, "it needs the field '{}', a string", field);
   return object[field].get<std::string>();
 }
