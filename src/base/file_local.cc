@@ -100,6 +100,8 @@ class LocalFile final : public File {
     if (size == 0) return {};
     void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
     if (address == MAP_FAILED) throw FileError("map", path_, errno);
+    // What is not in the page cache then comes back in huge pages, which every later start maps far faster.
+    madvise(address, size, MADV_HUGEPAGE);
     return {{static_cast<const char*>(address), size},
             std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
   }

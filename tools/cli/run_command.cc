@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdio>
 #include <numeric>
 
 #include "base/error.h"
@@ -105,6 +106,7 @@ void run_command(const Arguments& arguments, Phases& phases) {
                 trace_run(*loaded, arguments.threads, inputs));
   }
   (arguments.json ? print_json : print_text)(obtained, timings, results);
+  std::fflush(stdout);  // unmapping the weights can take milliseconds; main() reports a failure
 }
 
 }  // namespace preheat::cli
