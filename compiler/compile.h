@@ -12,6 +12,9 @@
 
 namespace preheat {
 
+// The size at which a bucket of collectives is closed.
+constexpr uint64_t kDefaultBucketBytes = 25 << 20;
+
 // The first line of the source of a CPU kernel in a CUDA program.
 constexpr std::string_view kHostSourceMark = "// For the host.\n";
 
@@ -22,6 +25,8 @@ struct CompileOptions {
   CpuLevel host_level = CpuLevel::x86_64_v2;     // for the CPU kernels of a CUDA program
   bool calls_cublaslt = false;                   // for the large matmuls of a CUDA program
   std::map<std::string, std::string> schedules;  // by tuning key; one that is not offered means the default
+  uint64_t bucket_bytes = kDefaultBucketBytes;
+  std::vector<int> bucket_ends;  // if there are any, buckets close at these collectives, whatever their size
 };
 
 // Receives each intermediate form under a file name such as "03-simplify.txt".
@@ -43,7 +48,8 @@ struct Compilation {
   // Planned and verified. It lacks what needs a toolchain or a store: the format version, the blobs, the kernels'
   // modules and resources, and each weight buffer's pack and offset.
   pb::Program program;
-  // One whole translation unit for each of program.kernels but the library calls, which are last. No two are equal.
+  // One whole translation unit for each of program.kernels but the library calls and the collectives, which are last.
+  // No two are equal.
   std::vector<std::string> sources;
   std::vector<PackedWeight> weights;  // in the order of first use
   std::map<std::string, Tunable> tunables;

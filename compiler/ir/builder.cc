@@ -68,7 +68,8 @@ NodeId Builder::add(Node node) {
   }
   if (node.origins.empty()) node.origins = origins_;
   // A constant is the same in every branch, and several may share it.
-  const bool is_constant = node.operands.empty() && std::ranges::all_of(node.shape, &Expr::is_constant);
+  const bool is_constant =
+      node.operands.empty() && !is_collective(node.op) && std::ranges::all_of(node.shape, &Expr::is_constant);
   node.condition = is_constant ? 1 : condition_;
   return graph_.add(std::move(node));
 }

@@ -21,6 +21,10 @@ bool Graph::is_state(NodeId id) const {
   return std::ranges::any_of(states, [&](const State& state) { return inputs[state.input].node == id; });
 }
 
+bool Graph::must_run(NodeId id) const {
+  return has_effect(nodes[id].op) || (is_collective(nodes[id].op) && mesh.crosses_stages(nodes[id].axes));
+}
+
 ExprStyle Graph::style() const {
   return {.symbol = [this](const Atom& symbol) {
     return symbol.kind == Atom::Kind::dim ? printable(dims.at(symbol.id).name) : fmt::format("i{}", symbol.id);
@@ -31,7 +35,7 @@ Graph remove_dead_code(const Graph& graph) {
   std::vector<bool> live(graph.size());
   for (const Port& output : graph.outputs) live[output.node] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
-    live[id] = live[id] || graph[id].op == Op::input || has_effect(graph[id].op);
+    live[id] = live[id] || graph[id].op == Op::input || graph.must_run(id);
     if (!live[id]) continue;
     for (const NodeId operand : graph[id].operands) live[operand] = true;
   }

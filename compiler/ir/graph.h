@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/expr.h"
+#include "base/mesh.h"
 #include "ir/op.h"
 
 namespace preheat {
@@ -53,6 +54,7 @@ struct Node {
   // sort: one expression, how many positions of each line are wanted; the rest are 0.
   // update: where the part starts along each axis.
   // loop, repeat: one expression, 1 where a first trip or another one is to be made, and otherwise 0.
+  // broadcast, send, recv: one expression of the rank's coordinates, the position in the group of the root or the peer.
   std::vector<Expr> index;
   // view: the source is read where every guard is >= 0; elsewhere the element is `value`.
   std::vector<Expr> guards;
@@ -62,13 +64,17 @@ struct Node {
   //             serves up to its repeat, as do the dims set in between. A repeat's is how many trips were made.
   // gather: the source axes whose position comes from an operand, not from `index`. A negative position counts from
   //         the end, and one that is still outside the axis is clamped to it.
+  // Collectives: the mesh axes of the group, rising.
   std::vector<int> axes;
-  // reduce, scan: add, mul, min or max. scatter: those, or select to replace. sort: min or max, whichever comes first.
+  // reduce, scan, all_reduce, reduce_scatter: add, mul, min or max. scatter: those, or select to replace.
+  // sort: min or max, whichever comes first.
   Op combine = Op::add;
   std::vector<Window> windows;        // conv
   int64_t groups = 1;                 // conv
   std::shared_ptr<const Array> data;  // weight, table
   std::shared_ptr<const CustomCall> custom;
+  // Collectives: those that meet must have equal tags, and those that differ in it never share a bucket.
+  int64_t tag = 0;
 
   // update, alias and some scatters: it lies in its first operand's buffer. Whoever reads that operand later, as the
   // next trip of a loop does, sees the change.
@@ -86,7 +92,9 @@ struct Node {
 struct Dim {
   std::string name;
   Interval range;
-  bool is_set_by_step = false;  // otherwise it is the whole size of some input axis
+  // Unless one of these says otherwise, it is the whole size of some input axis.
+  bool is_set_by_step = false;
+  int mesh_axis = -1;  // it is the rank's coordinate on that axis
 };
 
 // A requirement on the dims that could not be proved: calls are refused unless value >= 0.
@@ -119,15 +127,18 @@ struct Graph {
   std::vector<Port> outputs;
   std::vector<State> states;
   std::vector<std::string> origins;  // names of ONNX nodes
+  Mesh mesh;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   NodeId add(Node node);
   // The start of a rewrite. Its ports still name this graph's nodes.
-  Graph without_nodes() const { return {dims, checks, {}, inputs, outputs, states, origins}; }
+  Graph without_nodes() const { return {dims, checks, {}, inputs, outputs, states, origins, mesh}; }
   // The node in whose buffer this one lies.
   NodeId home_of(NodeId id) const;
   bool is_state(NodeId id) const;
+  // Whether it runs even where no later node uses it.
+  bool must_run(NodeId id) const;
   // Dims print under their names. It lasts as long as the graph.
   ExprStyle style() const;
 };

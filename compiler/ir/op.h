@@ -32,6 +32,15 @@ enum class Op {
   loop,      // the nodes from here to the matching repeat run once for each trip
   repeat,
 
+  // Collectives, over a group of n ranks. They are pinned too, and ranks meet in them in the order of their nodes.
+  all_reduce,
+  all_gather,      // [...] to [n, ...]
+  reduce_scatter,  // [n, ...] to [...]: the member at position i gets the reduction of everyone's part i
+  all_to_all,      // [n, ...]: part j of member i's result is part i of member j's operand
+  broadcast,       // the root's operand; it has none in a stage that the root is not in
+  send,            // it has its operand's dtype and shape, and no value
+  recv,
+
   // Line primitives: each line of the result, along one axis, comes from that line of each operand.
   scan,     // running totals, each element included in its own
   sort,     // the positions of the elements in order; equal ones keep theirs, and NaN is the greatest
@@ -85,11 +94,12 @@ const OpTraits& traits_of(Op op);
 std::optional<Op> op_from_name(std::string_view name);
 inline bool is_scalar_op(Op op) { return op >= Op::cast; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
-inline bool is_pinned(Op op) { return op == Op::input || (op >= Op::copy && op <= Op::repeat); }
+inline bool is_collective(Op op) { return op >= Op::all_reduce && op <= Op::recv; }
+inline bool is_pinned(Op op) { return op == Op::input || (op >= Op::copy && op <= Op::recv); }
 // The host gives a dim its value here.
 inline bool is_host_step(Op op) { return op >= Op::measure && op <= Op::repeat; }
-// It runs whether or not a later node uses it.
-inline bool has_effect(Op op) { return op == Op::update || is_host_step(op); }
+// It runs whether or not a later node uses it. So does a collective that another stage takes part in.
+inline bool has_effect(Op op) { return op == Op::update || is_host_step(op) || op == Op::send || op == Op::recv; }
 inline bool is_line_op(Op op) { return op >= Op::scan && op <= Op::suppress; }
 
 // What a scalar primitive means. `operand` is the dtype of the last operand.

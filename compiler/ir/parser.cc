@@ -137,6 +137,8 @@ class Parser {
       node.condition = list.at(0);
     } else if (name == "in_place") {
       node.in_place = true;
+    } else if (name == "tag") {
+      node.tag = list.at(0).constant_term();
     } else if (name == "groups") {
       node.groups = list.at(0).constant_term();
     } else {
@@ -180,6 +182,11 @@ class Parser {
       dim.range.low = expr().constant_term();
       expect("..");
       dim.range.high = expr().constant_term();
+      if (accept("coordinate(")) dim.mesh_axis = static_cast<int>(exprs(")").at(0).constant_term());
+    } else if (accept("mesh ")) {
+      MeshAxis& axis = graph_.mesh.axes.emplace_back(MeshAxis{.name = word()});
+      axis.size = static_cast<int>(expr().constant_term());
+      axis.is_stages = accept("stages");
     } else if (accept("check ")) {
       graph_.checks.push_back({expr(), "a check on the dims failed"});
     } else if (accept("state ")) {

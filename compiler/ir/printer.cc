@@ -26,7 +26,10 @@ std::string attributes(const Node& node, const ExprStyle& style) {
   std::string text = attribute("index", node.index, expr_text) + attribute("guards", node.guards, expr_text) +
                      attribute("axes", node.axes, expr_text);
   if (node.op == Op::splat || !node.guards.empty()) text += " value(" + scalar_text(node.dtype, node.value) + ")";
-  if (node.op == Op::reduce || is_line_op(node.op)) text += fmt::format(" combine({})", traits_of(node.combine).name);
+  if (node.op == Op::reduce || node.op == Op::all_reduce || node.op == Op::reduce_scatter || is_line_op(node.op)) {
+    text += fmt::format(" combine({})", traits_of(node.combine).name);
+  }
+  if (node.tag != 0) text += fmt::format(" tag({})", node.tag);
   for (const Window& window : node.windows) {
     text += attribute("window", Shape{window.stride, window.dilation, window.pad}, expr_text);
   }
@@ -47,8 +50,12 @@ std::string attributes(const Node& node, const ExprStyle& style) {
 std::string to_text(const Graph& graph) {
   const ExprStyle style = graph.style();
   std::string text;
+  for (const MeshAxis& axis : graph.mesh.axes) {
+    text += fmt::format("mesh {} {}{}\n", printable(axis.name), axis.size, axis.is_stages ? " stages" : "");
+  }
   for (const Dim& dim : graph.dims) {
-    text += fmt::format("dim {} {}..{}{}\n", printable(dim.name), dim.range.low, dim.range.high,
+    text += fmt::format("dim {} {}..{}{}{}\n", printable(dim.name), dim.range.low, dim.range.high,
+                        dim.mesh_axis < 0 ? "" : fmt::format(" coordinate({})", dim.mesh_axis),
                         dim.is_set_by_step ? "  # set by a step" : "");
   }
   for (const Check& check : graph.checks) {

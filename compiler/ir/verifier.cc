@@ -15,7 +15,8 @@ class NodeVerifier {
 
   void verify() const {
     const int arity = traits_of(node_.op).arity;
-    require(arity < 0 ? !node_.operands.empty() : std::ssize(node_.operands) == arity, "has the wrong operand count");
+    const bool has_some = node_.op == Op::broadcast ? node_.operands.size() <= 1 : !node_.operands.empty();
+    require(arity < 0 ? has_some : std::ssize(node_.operands) == arity, "has the wrong operand count");
     for (const NodeId operand : node_.operands) require(operand >= 0 && operand < id_, "uses a later value");
     for (const Expr& extent : node_.shape) require(!uses_any_var(extent), "has a variable in its shape");
     for (const int origin : node_.origins) require(origin < std::ssize(graph_.origins), "has an unknown origin");
@@ -24,6 +25,7 @@ class NodeVerifier {
 
     if (node_.in_place) require(is_pinned(graph_[graph_.home_of(id_)].op), "lies in a buffer that a pass may remove");
 
+    if (is_collective(node_.op)) return verify_collective();
     switch (node_.op) {
       case Op::input: return require(listings_ == 1, "is not listed once");
       case Op::weight:
@@ -168,6 +170,30 @@ class NodeVerifier {
     require_dtype_of(0);
     require(node_.dtype == DType::i64 && operand(0).rank() == 0, "does not read one i64");
     verify_step();
+  }
+
+  void verify_collective() const {
+    const std::vector<int>& group = node_.axes;
+    require(!group.empty() && group[0] >= 0 && group.back() < std::ssize(graph_.mesh.axes) &&
+                std::ranges::adjacent_find(group, std::greater_equal()) == group.end(),
+            "has no valid group");
+    const int size = graph_.mesh.group_size(group);
+    const bool has_peer = node_.op >= Op::broadcast;
+    require(node_.index.size() == (has_peer ? 1 : 0), "has the wrong number of peers");
+    for (const Expr& peer : node_.index) {
+      require(!uses_any_var(peer) && bounds(peer).low >= 0 && bounds(peer).high < size, "has a peer outside its group");
+    }
+    const Op combine = node_.combine;
+    require(combine == Op::add || combine == Op::mul || combine == Op::min || combine == Op::max, "cannot combine so");
+    if (node_.operands.empty()) return;
+
+    require_dtype_of(0);
+    Shape given = operand(0).shape;
+    Shape made = node_.shape;
+    if (node_.op == Op::all_gather) given.insert(given.begin(), size);
+    if (node_.op == Op::reduce_scatter) made.insert(made.begin(), size);
+    require(given == made, "does not fit its operand");
+    if (node_.op == Op::all_to_all) require(!made.empty() && made[0] == size, "does not have a part for each rank");
   }
 
   void verify_lines() const {

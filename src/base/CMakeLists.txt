@@ -1,5 +1,5 @@
 preheat_component(preheat_base
-  SOURCES dtype.cc error.cc expr.cc expr_bounds.cc expr_text.cc file.cc file_local.cc hash.cc module.cc
+  SOURCES dtype.cc error.cc expr.cc expr_bounds.cc expr_text.cc file.cc file_local.cc hash.cc mesh.cc module.cc
           parallel.cc process.cc suggest.cc target.cc
   USES fmt::fmt)
 target_include_directories(preheat_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
