@@ -19,8 +19,8 @@ int default_streams(DeviceKind device) { return device == DeviceKind::cuda ? 4 :
 
 pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options) {
   // Naming every member makes a new option a compile error here until it is in the key.
-  const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops, libraries, tuning] =
-      options;
+  const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops, libraries, tuning,
+               parallelism] = options;
   pb::Request request;
   request.set_model(model_digest);
   request.set_compiler(std::string(compiler_digest()));
@@ -66,6 +66,7 @@ pb::Request make_request(const std::string& model_digest, const Target& target, 
     record.set_kernel(kernel);
     record.set_schedule(schedule);
   }
+  if (parallelism) *request.mutable_parallelism() = *parallelism;
   return request;
 }
 
@@ -82,6 +83,7 @@ ProgramOptions options_of(const pb::Request& request) {
   if (request.max_trips() > 0) options.max_trips = request.max_trips();
   for (const pb::CustomOp& op : request.custom_ops()) options.custom_ops[op.name()] = {op.spec(), op.c(), op.cuda()};
   if (!request.tuning().empty()) options.tuning[request.target()] = schedules_of(request);
+  if (request.has_parallelism()) options.parallelism = request.parallelism();
   return options;
 }
 

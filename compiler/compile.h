@@ -34,8 +34,9 @@ using DumpFunction = std::function<void(const std::string& file_name, const std:
 
 // A tensor that kernels read from a weight pack.
 struct PackedWeight {
-  int buffer = 0;               // in the plan; its max_bytes is the tensor's size
-  std::function<Bytes()> make;  // folds, casts and packs it from the model's weights; any thread may call it
+  int buffer = 0;                       // in the plan; its max_bytes is the tensor's size
+  std::function<Bytes(int rank)> make;  // folds, casts and packs it from the model's weights; any thread may call it
+  uint32_t mesh_axes = 0;               // a bit for each axis along which ranks have different bytes
 };
 
 // The kernels that have one tuning key.

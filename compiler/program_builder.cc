@@ -14,8 +14,8 @@ namespace {
 
 constexpr size_t kNameDigits = 16;
 
-Bytes make_weight(const Graph& graph, const Parameter& parameter) {
-  Array values = evaluate_constant(graph, parameter.node);
+Bytes make_weight(const Graph& graph, const Parameter& parameter, int rank) {
+  Array values = evaluate_constant(graph, parameter.node, rank);
   values.shape = {values.size()};
   if (values.dtype != parameter.dtype) {
     values = evaluate_node({.op = Op::cast, .dtype = parameter.dtype, .shape = {values.size()}}, {&values, 1});
@@ -63,6 +63,7 @@ ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target&
     stored.set_min(dim.range.low);
     stored.set_max(dim.range.high);
   }
+  require_whole_units();
   for (const Check& check : graph_->checks) {
     pb::Check& stored = *program.add_checks();
     stored.set_value_expr(expr_id(check.value));
@@ -71,6 +72,21 @@ ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target&
   add_signature();
   for (const std::string& origin : graph_->origins) program.add_origins(origin);
   for (const Node& node : graph_->nodes) model_elements_ += node.data ? node.data->size() : 0;
+}
+
+// These checks come first, since the others count in units.
+void ProgramBuilder::require_whole_units() {
+  for (int id = 0; id < std::ssize(graph_->dims); ++id) {
+    const Dim& dim = graph_->dims[id];
+    if (dim.unit == 1) continue;
+    const uint32_t units = atom_id({.kind = Atom::Kind::dim, .id = id});
+    const uint32_t rounded = operation_id(pb::Expr::MUL, expr_id(dim.unit), units);
+    const uint32_t negated = operation_id(pb::Expr::MUL, expr_id(-1), operation_id(pb::Expr::DIM, id));
+    pb::Check& stored = *result_.program.add_checks();
+    stored.set_value_expr(operation_id(pb::Expr::ADD, rounded, negated));
+    stored.set_message(fmt::format("the dim {} is split into {} equal parts, so its size must be a multiple of {}",
+                                   quote(dim.name), dim.unit, dim.unit));
+  }
 }
 
 uint32_t ProgramBuilder::add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments,
@@ -146,6 +162,12 @@ void ProgramBuilder::add_step(NodeId id) {
 }
 
 uint32_t ProgramBuilder::expr_id(const Expr& e) {
+  // The loader reads a dim from an axis whose size is that dim and no more.
+  if (e.terms().size() == 1 && e.terms()[0].factors.size() == 1 && e.constant_term() == 0) {
+    const Atom& atom = *e.terms()[0].factors[0];
+    if (atom.kind == Atom::Kind::dim && e.terms()[0].coefficient == graph_->dims[atom.id].unit)
+      return operation_id(pb::Expr::DIM, atom.id);
+  }
   std::optional<uint32_t> sum;
   if (e.constant_term() != 0 || e.is_constant()) sum = operation_id(pb::Expr::CONSTANT, e.constant_term());
   for (const Term& term : e.terms()) {
@@ -162,7 +184,11 @@ uint32_t ProgramBuilder::expr_id(const Expr& e) {
 
 uint32_t ProgramBuilder::atom_id(const Atom& atom) {
   if (atom.kind == Atom::Kind::var) fail_internal("a size depends on a loop variable");
-  if (atom.kind == Atom::Kind::dim) return operation_id(pb::Expr::DIM, atom.id);
+  if (atom.kind == Atom::Kind::dim) {
+    const uint32_t size = operation_id(pb::Expr::DIM, atom.id);
+    const int64_t unit = graph_->dims[atom.id].unit;
+    return unit == 1 ? size : operation_id(pb::Expr::FLOOR_DIV, size, expr_id(unit));
+  }
   const uint32_t a = expr_id(atom.a);
   return operation_id(atom.kind == Atom::Kind::min ? pb::Expr::MIN : pb::Expr::FLOOR_DIV, a, expr_id(atom.b));
 }
@@ -258,8 +284,8 @@ uint32_t ProgramBuilder::weight_id(const Parameter& parameter) {
     limit_folded((*graph_)[parameter.node]);
     limit_folded(stored);
     found->second = add_buffer(pb::Buffer::WEIGHT, parameter.dtype, stored.shape);
-    result_.weights.push_back(
-        {static_cast<int>(found->second), [graph = graph_, parameter] { return make_weight(*graph, parameter); }});
+    const auto make = [graph = graph_, parameter](int rank) { return make_weight(*graph, parameter, rank); };
+    result_.weights.push_back({static_cast<int>(found->second), make, mesh_axes_behind(*graph_, parameter.node)});
   }
   return found->second;
 }

@@ -28,6 +28,7 @@ class ProgramBuilder {
   uint32_t atom_id(const Atom& atom);
   uint32_t operation_id(pb::Expr::Op op, int64_t a, int64_t b = 0);
 
+  void require_whole_units();
   void add_signature();
   void describe_port(const Port& port, const Shape& shape, pb::Tensor& tensor);
   void add_port_buffer(const Port& port, pb::Buffer::Kind kind, int index);

@@ -71,6 +71,7 @@ class Evaluation {
       switch (node_.op) {
         case Op::splat: splat(); break;
         case Op::iota: iota(); break;
+        case Op::weight:
         case Op::view: view(); break;
         case Op::concat: concat(); break;
         case Op::gather: gather(); break;
@@ -235,7 +236,8 @@ class Evaluation {
 Array evaluate_node(const Node& node, std::span<const Array> operands, std::span<const int64_t> dims) {
   if (is_pinned(node.op)) fail_internal("a node was evaluated outside its graph");
   if (is_line_op(node.op)) return evaluate_lines(node, operands, dims);
-  return node.data ? *node.data : Evaluation(node, operands, dims).run();
+  if (node.data && node.index.empty()) return *node.data;
+  return Evaluation(node, node.data ? std::span(node.data.get(), 1) : operands, dims).run();
 }
 
 }  // namespace preheat

@@ -51,6 +51,7 @@ struct Node {
   std::vector<NodeId> operands;
 
   // view, gather: where each axis of the source is read. iota: one expression, the element's value.
+  // weight: none, or the node is this view of `data`, over the rank's coordinates.
   // sort: one expression, how many positions of each line are wanted; the rest are 0.
   // update: where the part starts along each axis.
   // loop, repeat: one expression, 1 where a first trip or another one is to be made, and otherwise 0.
@@ -95,6 +96,8 @@ struct Dim {
   // Unless one of these says otherwise, it is the whole size of some input axis.
   bool is_set_by_step = false;
   int mesh_axis = -1;  // it is the rank's coordinate on that axis
+  // The caller's size, which `range` bounds, is this many times the dim, so that parts of its axis are polynomials too.
+  int64_t unit = 1;
 };
 
 // A requirement on the dims that could not be proved: calls are refused unless value >= 0.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 
@@ -31,8 +32,18 @@ void write_part(const Array& whole, const Array& part, const Sizes& start) {
 
 class Walk {
  public:
-  Walk(const Graph& graph, std::map<NodeId, Array> inputs, Sizes dims)
-      : graph_(graph), values_(std::move(inputs)), dims_(std::move(dims)) {}
+  Walk(const Graph& graph, std::map<NodeId, Array> inputs, Sizes dims, Rank rank)
+      : graph_(graph), values_(std::move(inputs)), dims_(std::move(dims)), rank_(std::move(rank)) {
+    for (size_t id = 0; id < dims_.size(); ++id) {
+      if (graph.dims[id].mesh_axis >= 0) dims_[id] = graph.mesh.coordinate(rank_.number, graph.dims[id].mesh_axis);
+    }
+  }
+
+  // For constants, which are the same in every branch.
+  Walk&& ignoring_conditions() && {
+    heeds_conditions_ = false;
+    return std::move(*this);
+  }
 
   // Refuses the call unless each check holds whose last dim is in first..last.
   void run_checks(int first, int last) const {
@@ -110,7 +121,7 @@ class Walk {
       if (loops_.empty() && --uses_[operand] == 0) values_.erase(operand);
     }
     if (node.op == Op::variable) return variable(id);
-    const bool runs = node.condition == 1 || dims_.empty() || evaluate(node.condition, dims_) != 0;
+    const bool runs = node.condition == 1 || !heeds_conditions_ || evaluate(node.condition, dims_) != 0;
     if (!runs) return node.op == Op::update ? operands[0] : Array{node.dtype, Sizes(node.rank())};
     switch (node.op) {
       case Op::copy: return {node.dtype, operands[0].shape, Bytes::own(std::string(operands[0].bytes.view))};
@@ -124,38 +135,62 @@ class Walk {
       case Op::custom:
         fail(ErrorKind::invalid, "the interpreter cannot run the custom operator {}; look at its results with --keep",
              quote(node.custom->name));
-      default: return evaluate_node(node, operands, dims_);
+      default: return (is_collective(node.op) && rank_.meet ? rank_.meet : evaluate_node)(node, operands, dims_);
     }
   }
 
   const Graph& graph_;
   std::map<NodeId, Array> values_;
   Sizes dims_;
+  Rank rank_;
+  bool heeds_conditions_ = true;
   std::map<NodeId, int> uses_;  // that are still to come
   std::vector<NodeId> loops_;   // that are open
 };
 
 }  // namespace
 
-Array evaluate_constant(const Graph& graph, NodeId node) { return Walk(graph, {}, {}).run({node})[0]; }
+Array evaluate_constant(const Graph& graph, NodeId node, int rank) {
+  const Sizes dims(graph.mesh.axes.empty() ? 0 : graph.dims.size());
+  return Walk(graph, {}, dims, {rank}).ignoring_conditions().run({node})[0];
+}
 
-std::vector<Array> interpret(const Graph& graph, std::span<const Array> inputs) {
+uint32_t mesh_axes_behind(const Graph& graph, NodeId node) {
+  uint32_t axes = 0;
+  for (std::set<NodeId> pending = {node}; !graph.mesh.axes.empty() && !pending.empty();) {
+    const Node& next = graph[pending.extract(std::prev(pending.end())).value()];
+    pending.insert(next.operands.begin(), next.operands.end());
+    if (next.op != Op::weight) continue;
+    for (const Expr& e : next.index) {
+      for_each_symbol(e, [&](const Atom& symbol) {
+        if (symbol.kind == Atom::Kind::dim) axes |= 1U << graph.dims[symbol.id].mesh_axis;
+      });
+    }
+  }
+  return axes;
+}
+
+std::vector<Array> interpret(const Graph& graph, std::span<const Array> inputs, const Rank& rank) {
   Sizes dims(graph.dims.size());
   std::map<NodeId, Array> values;
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const Node& input = graph[graph.inputs[i].node];
     values[graph.inputs[i].node] = inputs[i];
     for (int axis = 0; axis < input.rank(); ++axis) {
-      const Atom* dim = input.shape[axis].as_atom();
-      if (dim != nullptr && dim->kind == Atom::Kind::dim) dims[dim->id] = inputs[i].shape.at(axis);
+      if (input.shape[axis].terms().size() != 1 || input.shape[axis].constant_term() != 0) continue;
+      const Term& size = input.shape[axis].terms()[0];
+      const Atom& dim = *size.factors[0];
+      if (size.factors.size() > 1 || dim.kind != Atom::Kind::dim || size.coefficient != graph.dims[dim.id].unit)
+        continue;
+      dims[dim.id] = inputs[i].shape.at(axis) / size.coefficient;
     }
   }
-  Walk walk(graph, std::move(values), std::move(dims));
+  Walk walk(graph, std::move(values), std::move(dims), rank);
   walk.run_checks(-1, static_cast<int>(std::ranges::count(graph.dims, false, &Dim::is_set_by_step)) - 1);
   std::vector<NodeId> wanted;
   for (const Port& output : graph.outputs) wanted.push_back(output.node);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (has_effect(graph[id].op)) wanted.push_back(id);
+    if (graph.must_run(id)) wanted.push_back(id);
   }
   std::vector<Array> results = std::move(walk).run(wanted);
   results.resize(graph.outputs.size());

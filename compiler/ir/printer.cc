@@ -58,6 +58,9 @@ std::string to_text(const Graph& graph) {
                         dim.mesh_axis < 0 ? "" : fmt::format(" coordinate({})", dim.mesh_axis),
                         dim.is_set_by_step ? "  # set by a step" : "");
   }
+  for (const Dim& dim : graph.dims) {
+    if (dim.unit != 1) text += fmt::format("# {} counts in units of {}\n", printable(dim.name), dim.unit);
+  }
   for (const Check& check : graph.checks) {
     text += fmt::format("check {}  # {}\n", to_string(check.value, style), check.message);
   }

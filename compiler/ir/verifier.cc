@@ -74,7 +74,8 @@ class NodeVerifier {
 
   void verify_data() const {
     require(node_.data && node_.data->dtype == node_.dtype &&
-                Shape(node_.data->shape.begin(), node_.data->shape.end()) == node_.shape &&
+                (node_.index.empty() ? Shape(node_.data->shape.begin(), node_.data->shape.end()) == node_.shape
+                                     : node_.op == Op::weight && node_.index.size() == node_.data->shape.size()) &&
                 node_.data->bytes.view.size() == node_.data->size() * size_of(node_.dtype),
             "differs from its data");
   }

@@ -93,6 +93,25 @@ class Scope {
     return values_of(outputs);
   }
 
+  // Of what run() has used.
+  Names names() const {
+    Names names;
+    const auto add = [&](std::vector<Port>& list, const std::string& name, const std::string& tensor) {
+      const auto found = values_.find(tensor);
+      if (found != values_.end() && found->second && !name.empty()) list.push_back({name, found->second->id()});
+    };
+    for (const DeclaredInput& input : graph_.inputs) add(names.tensors, input.name, input.name);
+    for (const StoredTensor& tensor : graph_.initializers) {
+      const auto found = shared_.constants.find(&tensor);
+      if (found != shared_.constants.end()) names.tensors.push_back({tensor.name, found->second});
+    }
+    for (const OnnxNode& node : graph_.nodes) {
+      for (const std::string& output : node.outputs) add(names.tensors, output, output);
+      if (!node.outputs.empty()) add(names.nodes, node.name, node.outputs[0]);
+    }
+    return names;
+  }
+
  private:
   void define(const std::string& name, std::optional<Tensor> value) {
     const bool first = !initializers_.contains(name) && values_.emplace(name, value).second;
@@ -287,17 +306,19 @@ std::vector<int> topological_order(const std::vector<OnnxNode>& nodes) {
 
 std::vector<Tensor> lower_model(const ModelFile& model, const ImportOptions& options, const std::vector<NodeId>& inputs,
                                 const std::vector<std::string>& outputs, Builder& builder,
-                                const ExternalDataReader& read_external) {
+                                const ExternalDataReader& read_external, Names* names) {
   require(!model.outputs.empty(), "it has no outputs");
   Shared shared{model, builder, read_external, options.most_trips};
   for (const auto& [name, text] : options.custom_ops) shared.custom_ops[name] = parse_custom_spec(name, text);
   Values values;
   for (const NodeId input : inputs) values.emplace_back(Tensor(builder, input));
   std::vector<Tensor> results;
-  for (const std::optional<Tensor>& output : Scope(shared, model, model.opset, 0).run(values, outputs)) {
+  Scope scope(shared, model, model.opset, 0);
+  for (const std::optional<Tensor>& output : scope.run(values, outputs)) {
     require(output.has_value(), "one of its outputs has no name");
     results.push_back(*output);
   }
+  if (names != nullptr) *names = scope.names();
   return results;
 }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "ir/names.h"
 #include "onnx/call.h"
 
 namespace preheat::importer {
@@ -12,6 +13,6 @@ std::vector<int> topological_order(const std::vector<OnnxNode>& nodes);
 // Adds the primitives for the model's nodes, with its functions expanded, and returns a value for each of `outputs`.
 std::vector<Tensor> lower_model(const ModelFile& model, const ImportOptions& options, const std::vector<NodeId>& inputs,
                                 const std::vector<std::string>& outputs, Builder& builder,
-                                const ExternalDataReader& read_external);
+                                const ExternalDataReader& read_external, Names* names);
 
 }  // namespace preheat::importer

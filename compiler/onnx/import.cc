@@ -47,7 +47,8 @@ void require_made_by_nodes(const ModelFile& model, const std::vector<std::string
        is_node ? "; the node of that name makes " + quote(node->outputs[0]) : "; give the name of a node's output");
 }
 
-Graph import_graph(const ModelFile& model, const ImportOptions& options, const ExternalDataReader& read_external) {
+Graph import_graph(const ModelFile& model, const ImportOptions& options, const ExternalDataReader& read_external,
+                   Names* all_names) {
   Graph graph;
   Builder builder(graph);
   require_made_by_nodes(model, options.kept);
@@ -56,14 +57,14 @@ Graph import_graph(const ModelFile& model, const ImportOptions& options, const E
   const std::vector<NodeId> inputs = declare_inputs(model, options, builder);
   const Ties ties = match_states(model, options.states);
   declare_states(ties, graph);
-  const std::vector<Tensor> outputs = lower_model(model, options, inputs, names, builder, read_external);
+  const std::vector<Tensor> outputs = lower_model(model, options, inputs, names, builder, read_external, all_names);
   builder.set_origins({});
   std::unordered_set<std::string_view> listed;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (listed.insert(names[i]).second) builder.output(names[i], outputs[i].id());
   }
   tie_states(ties, graph);
-  return remove_dead_code(graph);
+  return all_names != nullptr ? graph : remove_dead_code(graph);
 }
 
 // The model's graph, the functions that it calls, and the subgraphs of both.
@@ -150,7 +151,7 @@ std::vector<InnerTensor> OnnxModel::inner_tensors() const {
   return tensors;
 }
 
-Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& read_external) const {
+Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& read_external, Names* names) const {
   using importer::kNewestOpset;
   using importer::kOldestOpset;
   const importer::ModelFile& model = parsed_->file;
@@ -165,7 +166,7 @@ Graph OnnxModel::import(const ImportOptions& options, const ExternalDataReader& 
       fail(ErrorKind::invalid, "it uses opset {}, and Preheat reads {} to {}; export it with one of those, or use {}",
            model.opset, kOldestOpset, kNewestOpset, "onnx.version_converter");
     }
-    return importer::import_graph(model, options, read_once);
+    return importer::import_graph(model, options, read_once, names);
   } catch (const UnboundInputs& error) {
     throw UnboundInputs(fmt::format("{}: {}", printable(model.label), error.what()), error.inputs);
   } catch (const Error& error) {

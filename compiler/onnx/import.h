@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/custom_op.h"
-#include "ir/graph.h"
+#include "ir/names.h"
 #include "preheat/error.h"
 
 namespace preheat {
@@ -74,7 +74,8 @@ class OnnxModel {
   // Those of the outermost graph that something reads, each after those that it comes from.
   std::vector<InnerTensor> inner_tensors() const;
 
-  Graph import(const ImportOptions& options, const ExternalDataReader& read_external) const;
+  // Where `names` are asked for, the graph keeps its dead code, so that each has its node.
+  Graph import(const ImportOptions& options, const ExternalDataReader& read_external, Names* names = nullptr) const;
 
   struct Parsed;
 

@@ -94,6 +94,7 @@ std::vector<NodeId> find_loops(const Graph& graph) {
 }
 
 bool is_static(const Node& node) {
+  if (node.op == Op::weight) return true;  // a rank's part of one is as fixed as the whole
   return std::ranges::none_of(node.shape, uses_any_dim) && std::ranges::none_of(node.index, uses_any_dim) &&
          std::ranges::none_of(node.guards, uses_any_dim) &&
          std::ranges::none_of(node.windows, uses_any_dim, &Window::pad);

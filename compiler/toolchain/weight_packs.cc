@@ -20,7 +20,8 @@ uint64_t padded(uint64_t bytes) { return (bytes + kWeightAlignment - 1) / kWeigh
 // Gathers tensors and the zeros between them into pieces.
 class PieceWriter {
  public:
-  PieceWriter(const std::vector<uint64_t>& pack_sizes, const PackSink& sink) : pack_sizes_(pack_sizes), sink_(sink) {
+  PieceWriter(const std::vector<uint64_t>& pack_sizes, const PackSink& sink, size_t first_pack)
+      : pack_sizes_(pack_sizes), sink_(sink), pack_(first_pack) {
     piece_.reserve(kPieceBytes);
   }
 
@@ -57,7 +58,7 @@ class PieceWriter {
 
   const std::vector<uint64_t>& pack_sizes_;
   const PackSink& sink_;
-  size_t pack_ = 0;
+  size_t pack_;
   uint64_t position_ = 0;
   std::string piece_;
 };
@@ -94,11 +95,14 @@ class WriteProgress {
 }  // namespace
 
 std::vector<uint64_t> lay_out_weights(Compilation& compilation, uint64_t pack_bytes) {
+  std::ranges::stable_sort(compilation.weights, {}, &PackedWeight::mesh_axes);
   std::vector<uint64_t> sizes;
+  uint32_t mesh_axes = 0;
   for (const PackedWeight& weight : compilation.weights) {
     pb::Buffer& buffer = *compilation.program.mutable_plan()->mutable_buffers(weight.buffer);
     const uint64_t bytes = std::max(padded(buffer.max_bytes()), kWeightAlignment);
-    if (sizes.empty() || sizes.back() + bytes > pack_bytes) sizes.push_back(0);
+    if (sizes.empty() || sizes.back() + bytes > pack_bytes || weight.mesh_axes != mesh_axes) sizes.push_back(0);
+    mesh_axes = weight.mesh_axes;
     buffer.set_index(sizes.size() - 1);
     buffer.set_offset(sizes.back());
     sizes.back() += bytes;
@@ -107,8 +111,9 @@ std::vector<uint64_t> lay_out_weights(Compilation& compilation, uint64_t pack_by
 }
 
 void write_weight_packs(const Compilation& compilation, const std::vector<uint64_t>& pack_sizes, const PackSink& sink,
-                        int jobs) {
-  const std::vector<PackedWeight>& weights = compilation.weights;
+                        int jobs, const PackChoice& choice) {
+  std::span<const PackedWeight> weights = compilation.weights;
+  if (choice.mesh_axes) weights = std::ranges::equal_range(weights, *choice.mesh_axes, {}, &PackedWeight::mesh_axes);
   if (weights.empty()) return;
   const auto& buffers = compilation.program.plan().buffers();
   std::vector<uint64_t> bytes_before = {0};
@@ -116,7 +121,7 @@ void write_weight_packs(const Compilation& compilation, const std::vector<uint64
     bytes_before.push_back(bytes_before.back() + buffers[weight.buffer].max_bytes());
   }
 
-  PieceWriter writer(pack_sizes, sink);
+  PieceWriter writer(pack_sizes, sink, buffers[weights[0].buffer].index());
   WriteProgress progress;
   const auto make_and_write = [&](size_t i) {
     const auto is_next = [&](size_t written) { return written == i; };
@@ -126,7 +131,7 @@ void write_weight_packs(const Compilation& compilation, const std::vector<uint64
     try {
       if (!progress.wait_until(is_near)) return;
       const pb::Buffer& buffer = buffers[weights[i].buffer];
-      const Bytes tensor = weights[i].make();
+      const Bytes tensor = weights[i].make(choice.rank);
       if (tensor.view.size() != buffer.max_bytes()) fail_internal("a packed weight and its buffer differ in size");
       if (!progress.wait_until(is_next)) return;
       writer.place(buffer, tensor.view);

@@ -12,7 +12,8 @@ SourceModel::SourceModel(const Cache& cache, const std::string& path)
   files_.add_external_data(onnx_.external_locations());
 }
 
-Graph SourceModel::import(const pb::Request& request, const std::map<std::string, TensorView>& bindings) const {
+Graph SourceModel::import(const pb::Request& request, const std::map<std::string, TensorView>& bindings,
+                          Names* names) const {
   const ProgramOptions given = options_of(request);
   ImportOptions options = {.shapes = given.shapes,
                            .kept = {given.kept.begin(), given.kept.end()},
@@ -30,7 +31,7 @@ Graph SourceModel::import(const pb::Request& request, const std::map<std::string
     }
     options.bindings[binding.input()] = {tensor.dtype, tensor.shape, values};
   }
-  return onnx_.import(options, external_data_reader());
+  return onnx_.import(options, external_data_reader(), names);
 }
 
 ExternalDataReader SourceModel::external_data_reader() const {

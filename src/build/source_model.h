@@ -20,7 +20,8 @@ class SourceModel {
   const OnnxModel& onnx() const { return onnx_; }
 
   // Options reach the importer only through the request. It holds the digests of `bindings`, which supply the values.
-  Graph import(const pb::Request& request, const std::map<std::string, TensorView>& bindings) const;
+  Graph import(const pb::Request& request, const std::map<std::string, TensorView>& bindings,
+               Names* names = nullptr) const;
   // Throws as a build with these options would on importing.
   void try_import(const ProgramOptions& options) const;
 

@@ -100,7 +100,7 @@ void compile_onnx(const Bytes& file) {
   const Compilation compilation = compile(import_model(file), {.target = target, .streams = 2}, nullptr);
   for (const PackedWeight& weight : compilation.weights) {
     const uint64_t bytes = compilation.program.plan().buffers(weight.buffer).max_bytes();
-    if (bytes <= kLargestWeightMade && weight.make().view.size() != bytes) fail_internal("a weight has another size");
+    if (bytes <= kLargestWeightMade && weight.make(0).view.size() != bytes) fail_internal("a weight has another size");
   }
 }
 

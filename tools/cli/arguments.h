@@ -34,6 +34,16 @@ struct Arguments {
   std::optional<std::string> precision;
   std::optional<int> streams;
 
+  std::optional<std::string> mesh;
+  std::optional<std::string> sharding;
+  std::optional<int> stages;
+  std::optional<int> chunks;
+  std::optional<int> micro_batches;
+  std::vector<std::string> cuts;
+  std::optional<std::string> bucket_size;
+  std::vector<int> bucket_ends;
+  std::optional<std::string> strategy_file;  // to write
+
   std::optional<std::string> tag;
   std::string dump_folder;
   std::optional<std::string> package;  // to write

@@ -86,7 +86,7 @@ Compilation with_weights(const std::vector<size_t>& sizes) {
   Compilation compilation;
   for (int i = 0; i < sizes.size(); ++i) {
     compilation.program.mutable_plan()->add_buffers()->set_max_bytes(sizes[i]);
-    compilation.weights.push_back({i, [i, size = sizes[i]] { return Bytes::own(std::string(size, i + 1)); }});
+    compilation.weights.push_back({i, [i, size = sizes[i]](int) { return Bytes::own(std::string(size, i + 1)); }});
   }
   return compilation;
 }
