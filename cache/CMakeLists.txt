@@ -18,9 +18,9 @@ add_custom_command(
 
 preheat_component(preheat_cache
   SOURCES abandoned.cc admission.cc blob_source.cc cache.cc choose.cc config_file.cc counts.cc differences.cc
-          ed25519.cc image.cc key_files.cc load.cc lock.cc manifest.cc memo.cc miss.cc model_files.cc node.cc package.cc publish.cc
-          reference.cc removals.cc request.cc settings.cc store.cc store_writer.cc tags.cc transaction.cc trust.cc
-          units.cc usage.cc ${digest_source}
+          ed25519.cc image.cc key_files.cc load.cc lock.cc manifest.cc memo.cc miss.cc model_files.cc node.cc package.cc
+          parallelism.cc publish.cc reference.cc removals.cc request.cc settings.cc store.cc store_writer.cc tags.cc
+          transaction.cc trust.cc units.cc usage.cc ${digest_source}
   USES preheat_base preheat_serialize Threads::Threads)
 target_link_libraries(preheat_cache PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 preheat_add_proto(preheat_cache ${CMAKE_CURRENT_SOURCE_DIR}/store.proto)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "cache/parallelism.h"
 
 namespace preheat {
 
@@ -152,6 +153,7 @@ std::map<std::string, std::string> describe_extras(const pb::Request& request) {
     add("custom-op", fmt::format("{} {}", quote(op.name()), sha256(op.SerializeAsString()).substr(0, 32)));
   for (const std::string& name : request.libraries()) add("library", printable(name));
   for (auto& [flag, text] : extras) text = text.empty() ? "none" : text;
+  extras.merge(describe_parallelism(request.parallelism()));
   return extras;
 }
 

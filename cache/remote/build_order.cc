@@ -12,7 +12,9 @@
 #include "base/hash.h"
 #include "base/libraries.h"
 #include "cache/model_files.h"
+#include "cache/parallelism.h"
 #include "serialize/format.h"
+#include "serialize/ranks.h"
 
 namespace preheat {
 namespace {
@@ -95,6 +97,44 @@ void read_libraries(const json& value, BuildOrder& order) {
   }
 }
 
+void read_parallelism(const json& object, BuildOrder& order) {
+  pb::Parallelism given;
+  for (const auto& [name, value] : members_of(object)) {
+    if (name == "mesh") {
+      store_mesh(parse_mesh(value.get<std::string>()), *given.mutable_mesh());
+    } else if (name == "sharding") {
+      given.set_sharding(value.get<std::string>());
+    } else if (name == "stages") {
+      given.set_stages(number_in(value, 1, kMostParts));
+    } else if (name == "chunks") {
+      given.set_chunks(number_in(value, 1, kMostParts));
+    } else if (name == "micro_batches") {
+      given.set_micro_batches(number_in(value, 1, kMostMicroBatches));
+    } else if (name == "cuts") {
+      for (const std::string& cut : value.get<std::vector<std::string>>()) given.add_cuts(cut);
+    } else if (name == "bucket_bytes") {
+      given.set_bucket_bytes(number_in(value, 0, std::numeric_limits<int64_t>::max()));
+    } else if (name == "bucket_ends") {
+      for (const json& end : value.get<std::vector<json>>()) given.add_bucket_ends(number_in(end, 0, kLargestSize));
+    } else {
+      fail(ErrorKind::invalid, "it has the unknown field {}", quote(name));
+    }
+  }
+  order.options.parallelism = settle(std::move(given));
+}
+
+json parallelism_json(const pb::Parallelism& given) {
+  json object = {{"sharding", given.sharding()},
+                 {"stages", std::max(given.stages(), 1U)},
+                 {"chunks", std::max(given.chunks(), 1U)},
+                 {"micro_batches", std::max(given.micro_batches(), 1U)},
+                 {"cuts", std::vector(given.cuts().begin(), given.cuts().end())},
+                 {"bucket_ends", std::vector(given.bucket_ends().begin(), given.bucket_ends().end())}};
+  if (!given.mesh().empty()) object["mesh"] = to_string(mesh_of(given.mesh()));
+  if (given.has_bucket_bytes()) object["bucket_bytes"] = given.bucket_bytes();
+  return object;
+}
+
 struct Field {
   const char* name;
   void (*read)(const json&, BuildOrder&);
@@ -122,6 +162,7 @@ constexpr Field kFields[] = {
      [](const json& value, BuildOrder& order) { order.options.max_trips = number_in(value, 2, kMostTrips); }},
     {"custom_ops", read_custom_ops},
     {"libraries", read_libraries},
+    {"parallelism", read_parallelism},
     {"tuning",
      [](const json& value, BuildOrder& order) { value.get_to(order.options.tuning[to_string(order.target)]); }},
 };
@@ -163,8 +204,8 @@ std::set<std::string> BuildOrder::files() const {
 
 std::string encode_order(const BuildOrder& order) {
   // Naming every member makes a new option a compile error here until it is sent.
-  const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops, libraries, tuning] =
-      order.options;
+  const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops, libraries, tuning,
+               parallelism] = order.options;
   const std::string target = to_string(order.target);
   json object = {
       {"compiler", order.compiler}, {"name", order.model_name}, {"onnx", order.onnx}, {"external", order.external},
@@ -173,6 +214,7 @@ std::string encode_order(const BuildOrder& order) {
   if (precision && precision != Precision::model) object["precision"] = name_of(*precision);
   if (streams) object["streams"] = *streams;
   if (max_trips) object["max_trips"] = *max_trips;
+  if (parallelism) object["parallelism"] = parallelism_json(*parallelism);
   if (tuning.contains(target)) object["tuning"] = tuning.at(target);
   for (const auto& [name, range] : dims) object["dims"][name] = {{"min", range.min}, {"max", range.max}};
   for (const auto& [name, op] : custom_ops) {
