@@ -16,6 +16,10 @@ class StoreBlobs final : public BlobSource {
   const std::string& location() const override { return store_.folder(); }
   const Store* store() const override { return &store_; }
 
+  bool has(const pb::Blob& blob) const override {
+    return store_.files().status(store_.path_of(Area::blobs, blob.sha256())).has_value();
+  }
+
   Bytes read(const pb::Blob& blob) const override {
     const std::string path = store_.path_of(Area::blobs, blob.sha256());
     Bytes bytes = Bytes::own(open(path, blob).file->read());

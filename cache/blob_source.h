@@ -32,6 +32,8 @@ class BlobSource {
   // Null for a package.
   virtual const Store* store() const = 0;
 
+  // False for one that is not there to be read, as the programs of ranks that were never pulled are not.
+  virtual bool has(const pb::Blob& /*blob*/) const { return true; }
   // A private, checked copy, so that the bytes that are used are those that were checked.
   virtual Bytes read(const pb::Blob& blob) const = 0;
   // In place. Removing the files afterwards does no harm.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/launcher.h"
 #include "cache/differences.h"
 #include "cache/removals.h"
 
@@ -51,7 +52,12 @@ ProgramImage Load::try_once(Phases& phases) {
   candidates_ = find_candidates(cache_, reference_);
   chosen_ = choose_variant(candidates_, query_);
   phases.end("lookup");
-  ProgramImage image = read_image(*chosen_, cache_.settings().verify);
+  const Verify verify = cache_.settings().verify;
+  const bool is_outside_job = only_checks_ && !launched_place();
+  ProgramImage image;
+  for (const int rank : is_outside_job ? all_ranks(chosen_->variant) : std::vector{own_rank(*chosen_)}) {
+    image = read_image(*chosen_, verify, rank);
+  }
   phases.end("read");
   return image;
 }
@@ -75,6 +81,11 @@ ProgramImage Load::read(Phases& phases) {
       if (tries == kMostTries || !(has_moved || (lost_a_file && (tries == 1 || !chosen_)))) fail_with_history(miss);
     }
   }
+}
+
+void Load::check(Phases& phases) {
+  only_checks_ = true;
+  read(phases);
 }
 
 void Load::fail_with_history(const Miss& miss) const {

@@ -16,7 +16,10 @@ class Load {
       : cache_(cache), reference_(std::move(reference)), query_(query) {}
 
   // Ends the phases "lookup" and "read". If it throws, reason_of() says whether that is a miss, and why.
+  // Of a variant that has ranks, it reads this process's own.
   ProgramImage read(Phases& phases);
+  // Throws as that would, but outside a job it looks at every rank.
+  void check(Phases& phases);
 
   // As far as read() came.
   const Candidates& candidates() const { return candidates_; }
@@ -29,6 +32,7 @@ class Load {
   const Cache& cache_;
   const std::string reference_;
   const Query& query_;
+  bool only_checks_ = false;
   Candidates candidates_;
   std::optional<StoredVariant> chosen_;
 };

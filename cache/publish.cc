@@ -1,6 +1,7 @@
 #include "cache/publish.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "cache/image.h"
@@ -34,15 +35,15 @@ bool lies_in(const Store& store, const StoredVariant& stored) {
   return stored.source->store() != nullptr && stored.source->store()->folder() == store.folder();
 }
 
-bool has_blobs(const Store& store, const pb::Variant& variant) {
-  const Blobs blobs = blobs_named_by(variant);
+bool has_blobs(const Store& store, const StoredVariant& stored) {
+  const Blobs blobs = blobs_at_hand(stored);
   return std::all_of(blobs.begin(), blobs.end(), [&](const pb::Blob& blob) {
     return store.files().status(store.path_of(Area::blobs, blob.sha256())).has_value();
   });
 }
 
 void copy_blobs(Transaction& transaction, const StoredVariant& stored, const SetOptions& options) {
-  const Blobs blobs = blobs_named_by(stored.variant);
+  const Blobs blobs = blobs_at_hand(stored);
   const std::vector<Bytes> mapped = stored.source->map(blobs, Verify::code);
   for (int i = 0; i < blobs.size(); ++i) {
     if (options.while_working) options.while_working();
@@ -73,12 +74,23 @@ std::map<std::string, pb::Signatures> grown_signatures(const Store& store, std::
 
 StoredVariant publish_variant(Transaction& transaction, const pb::Program& program, pb::Variant variant,
                               pb::Entry entry) {
+  return publish_variant(transaction, std::span(&program, 1), std::move(variant), std::move(entry));
+}
+
+StoredVariant publish_variant(Transaction& transaction, std::span<const pb::Program> ranks, pb::Variant variant,
+                              pb::Entry entry) {
   const Store& store = transaction.store();
   variant.set_format_version(kStoreFormat);
   variant.set_key(key_of(variant.request()));
-  *variant.add_programs() = transaction.add_blob(encode_program(program));
-  *variant.add_parts() = program.code();
-  variant.mutable_parts()->MergeFrom(program.weight_packs());
+  std::set<std::string> listed;  // ranks share most of their parts
+  const auto add_part = [&](const pb::Blob& part) {
+    if (listed.insert(part.sha256()).second || ranks.size() == 1) *variant.add_parts() = part;
+  };
+  for (const pb::Program& program : ranks) {
+    *variant.add_programs() = transaction.add_blob(encode_program(program));
+    add_part(program.code());
+    for (const pb::Blob& pack : program.weight_packs()) add_part(pack);
+  }
   transaction.commit();
 
   const std::string bytes = variant.SerializeAsString();
@@ -149,7 +161,7 @@ std::string publish_set(const Store& store, std::span<const StoredVariant> varia
   }
   transaction.lock();
   for (const StoredVariant& stored : own) {
-    if (lies_in(store, stored) && !(has_variant(stored) && has_blobs(store, stored.variant))) {
+    if (lies_in(store, stored) && !(has_variant(stored) && has_blobs(store, stored))) {
       copy_blobs(transaction, stored, options);
     }
   }

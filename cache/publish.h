@@ -14,6 +14,9 @@ namespace preheat {
 // held open.
 StoredVariant publish_variant(Transaction& transaction, const pb::Program& program, pb::Variant variant,
                               pb::Entry entry);
+// The same, with a program for each rank.
+StoredVariant publish_variant(Transaction& transaction, std::span<const pb::Program> ranks, pb::Variant variant,
+                              pb::Entry entry);
 
 struct SetOptions {
   std::string tag;

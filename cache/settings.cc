@@ -40,6 +40,14 @@ struct Given {
     return is_pem_text(text) ? text : drain_if_pipe(locate(text, "key file"));
   }
 
+  int64_t seconds() const {
+    const std::string& text = single();
+    const bool is_bare = !text.empty() && text.find_first_not_of("0123456789.") == std::string::npos;
+    const int64_t value = parse_seconds(is_bare ? text + "s" : text, where);
+    if (value == 0) fail(ErrorKind::invalid, "{} is {}; give at least 1s", where, quote(text));
+    return value;
+  }
+
   bool truth() const {
     std::string word = single();
     for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -90,14 +98,9 @@ void set_remote(Settings& settings, const Given& given) {
   settings.remote = is_url ? text : given.locate(text, "URL or folder");
 }
 
-void set_remote_timeout(Settings& settings, const Given& given) {
-  const std::string& text = given.single();
-  const bool is_bare = !text.empty() && text.find_first_not_of("0123456789.") == std::string::npos;
-  settings.remote_timeout = parse_seconds(is_bare ? text + "s" : text, given.where);
-  if (settings.remote_timeout == 0) {
-    fail(ErrorKind::invalid, "{} is {}; give at least 1s", given.where, quote(text));
-  }
-}
+void set_remote_timeout(Settings& settings, const Given& given) { settings.remote_timeout = given.seconds(); }
+
+void set_rank_timeout(Settings& settings, const Given& given) { settings.rank_timeout = given.seconds(); }
 
 void set_allow_unsigned(Settings& settings, const Given& given) { settings.allow_unsigned = given.truth(); }
 
@@ -111,7 +114,7 @@ struct Definition {
   bool is_list = false;
 };
 
-constexpr std::array<Definition, 11> kDefinitions = {{
+constexpr std::array<Definition, 12> kDefinitions = {{
     {"cache", "--cache", "PREHEAT_CACHE", set_cache},
     {"read_only_caches", "--read-only-cache", "PREHEAT_READ_ONLY_CACHES", set_read_only_caches, true},
     {"max_size", "--max-size", "PREHEAT_MAX_SIZE", set_max_size},
@@ -122,6 +125,7 @@ constexpr std::array<Definition, 11> kDefinitions = {{
     {"remote", "--remote", "PREHEAT_REMOTE", set_remote},
     {"remote_timeout", "--remote-timeout", "PREHEAT_REMOTE_TIMEOUT", set_remote_timeout},
     {"allow_unsigned", "--allow-unsigned", "PREHEAT_ALLOW_UNSIGNED", set_allow_unsigned},
+    {"rank_timeout", "--rank-timeout", "PREHEAT_RANK_TIMEOUT", set_rank_timeout},
     {"nvrtc", "--nvrtc", "PREHEAT_NVRTC", set_nvrtc},
 }};
 constexpr Definition kConfig = {"config", "--config", "PREHEAT_CONFIG"};

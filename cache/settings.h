@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/launcher.h"
 #include "cache/blob_source.h"
 
 namespace preheat {
@@ -17,12 +18,13 @@ struct Settings {
   std::optional<uint64_t> max_size;
   bool shared = false;
   Verify verify = Verify::changed;
-  std::vector<std::string> trusted_keys;  // each a file, or PEM text
-  std::string sign_key;                   // likewise
-  std::string remote;                     // a URL or a folder
-  std::optional<int64_t> remote_timeout;  // in seconds
-  bool allow_unsigned = false;            // it counts only where there are no trusted keys
-  std::string nvrtc;                      // the library's file
+  std::vector<std::string> trusted_keys;       // each a file, or PEM text
+  std::string sign_key;                        // likewise
+  std::string remote;                          // a URL or a folder
+  std::optional<int64_t> remote_timeout;       // in seconds
+  bool allow_unsigned = false;                 // it counts only where there are no trusted keys
+  int64_t rank_timeout = kDefaultRankTimeout;  // in seconds
+  std::string nvrtc;                           // the library's file
 
   struct Source {
     std::string kind = "default";  // or "flag", "environment", "config"

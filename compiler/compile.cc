@@ -81,6 +81,25 @@ void add_with_its_kernels(ProgramBuilder& builder, LibraryCall& call, const Expr
   std::ranges::for_each(call.after, add_map);
 }
 
+// They stay among the kernels for as long as passes count who reads each value.
+std::map<NodeId, Kernel> take_collectives(const Graph& graph, std::vector<Kernel>& kernels) {
+  std::map<NodeId, Kernel> collectives;
+  std::erase_if(kernels, [&](const Kernel& kernel) {
+    return is_collective(graph[kernel.root].op) && collectives.emplace(kernel.root, kernel).second;
+  });
+  return collectives;
+}
+
+// The scheduler knows nothing of the host, and would move launches past its steps.
+void schedule(pb::Program& program, const CompileOptions& options) {
+  if (!program.plan().steps().empty() || !program.plan().segments().empty()) return use_one_stream(program);
+  if (!program.groups().empty()) {
+    fuse_collectives(program, options.bucket_bytes, options.bucket_ends);
+    overlap_collectives(program);
+  }
+  assign_streams(program, options.streams);
+}
+
 // A stored plan that is wrong is damaged; one that was just made is our mistake.
 void verify_own_plan(const pb::Program& program) {
   try {
@@ -111,6 +130,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
   keep_weights_quantised(*prepared, placements, kernels);
   std::map<NodeId, LibraryCall> calls;
   if (cuda && options.calls_cublaslt) calls = take_library_calls(*prepared, kernels, options.target, options.precision);
+  const std::map<NodeId, Kernel> collectives = take_collectives(*prepared, kernels);
   const std::vector<std::vector<Expr>> arguments = share_kernels(kernels, static_cast<int>(prepared->dims.size()));
   const std::vector<bool> on_host = cuda ? find_host_kernels(*prepared, kernels) : std::vector<bool>(kernels.size());
   const Target host = {.level = options.host_level};
@@ -132,19 +152,18 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
       ++next;
     }
     if (calls.contains(id)) add_with_its_kernels(builder, calls.at(id), (*prepared)[id].condition);
+    if (collectives.contains(id)) builder.add_collective(collectives.at(id));
     if (is_host_step((*prepared)[id].op)) builder.add_step(id);
   }
   dumper.text("kernels", kernels_text);
 
   Compilation compilation = std::move(builder).finish();
   compilation.tunables = std::move(tunables);
-  const pb::Plan& plan = compilation.program.plan();
   if (std::ranges::count(on_host, true) > 0) {
     compilation.program.set_host_target(to_string(host));
     plan_segments(compilation.program);
   }
-  // The scheduler knows nothing of the host, and would move launches past its steps.
-  assign_streams(compilation.program, plan.steps().empty() && plan.segments().empty() ? options.streams : 1);
+  schedule(compilation.program, options);
   plan_memory(compilation.program, cuda ? 256 : 64);
   verify_own_plan(compilation.program);
   for (int i = 0; dump && i < std::ssize(compilation.sources); ++i) {

@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "ir/interpreter.h"
 #include "passes/analysis.h"
+#include "serialize/ranks.h"
 
 namespace preheat {
 namespace {
@@ -28,7 +29,9 @@ Bytes make_weight(const Graph& graph, const Parameter& parameter, int rank) {
   return parameter.transform != nullptr ? parameter.transform(values) : values.bytes;
 }
 
-void describe_parameters(std::span<const Parameter> parameters, pb::Kernel& kernel) {
+}  // namespace
+
+void ProgramBuilder::describe_parameters(std::span<const Parameter> parameters, pb::Kernel& kernel) {
   for (const Parameter& parameter : parameters) {
     pb::Parameter& described = *kernel.add_parameters();
     described.set_dtype(static_cast<uint32_t>(parameter.dtype));
@@ -38,7 +41,7 @@ void describe_parameters(std::span<const Parameter> parameters, pb::Kernel& kern
   }
 }
 
-pb::Kernel describe_library_kernel(const LibraryCall& call, std::span<const Parameter> parameters) {
+pb::Kernel ProgramBuilder::describe_library_kernel(const LibraryCall& call, std::span<const Parameter> parameters) {
   pb::Kernel kernel;
   kernel.set_implementation(fmt::format("matmul-{}-{}", kCublasLt, name_of(call.precision)));
   describe_parameters(parameters, kernel);
@@ -51,17 +54,17 @@ pb::Kernel describe_library_kernel(const LibraryCall& call, std::span<const Para
   return kernel;
 }
 
-}  // namespace
-
 ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target& target) : graph_(std::move(graph)) {
   pb::Program& program = result_.program;
   program.set_target(to_string(target));
   program.mutable_plan();
+  store_mesh(graph_->mesh, *program.mutable_mesh());
   for (const Dim& dim : graph_->dims) {
     pb::Dim& stored = *program.add_dims();
     stored.set_name(dim.name);
     stored.set_min(dim.range.low);
     stored.set_max(dim.range.high);
+    if (dim.mesh_axis >= 0) stored.set_mesh_axis(dim.mesh_axis);
   }
   require_whole_units();
   for (const Check& check : graph_->checks) {
@@ -121,7 +124,7 @@ void ProgramBuilder::add_library_call(const LibraryCall& call, const Expr& condi
                                        call.workspace};
   if (call.bias) parameters.push_back(*call.bias);
   pb::Plan& plan = *result_.program.mutable_plan();
-  library_launches_.emplace_back(plan.launches_size(), describe_library_kernel(call, parameters));
+  codeless_launches_.emplace_back(plan.launches_size(), describe_library_kernel(call, parameters));
 
   pb::Launch& launch = *plan.add_launches();
   for (const Parameter& parameter : parameters) launch.add_buffers(buffer_id(parameter));
@@ -142,12 +145,14 @@ void ProgramBuilder::add_library_call(const LibraryCall& call, const Expr& condi
 // The kernels that have no source come last.
 Compilation ProgramBuilder::finish() && {
   pb::Program& program = result_.program;
-  for (auto& [launch, kernel] : library_launches_) {
+  for (auto& [launch, kernel] : codeless_launches_) {
     const auto [found, is_new] = kernels_.try_emplace(kernel.name(), program.kernels_size());
     if (is_new) *program.add_kernels() = std::move(kernel);
     program.mutable_plan()->mutable_launches(launch)->set_kernel(found->second);
   }
-  if (!library_launches_.empty()) program.add_libraries(std::string(kCublasLt));
+  if (std::ranges::any_of(program.kernels(), &pb::Kernel::has_library_product)) {
+    program.add_libraries(std::string(kCublasLt));
+  }
   return std::move(result_);
 }
 

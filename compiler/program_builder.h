@@ -20,10 +20,14 @@ class ProgramBuilder {
   uint32_t add_launch(const Kernel& kernel, KernelCode code, std::span<const Expr> arguments, bool on_host);
   // The call alone, without the kernels around it. It runs where `condition` is 1.
   void add_library_call(const LibraryCall& call, const Expr& condition);
+  void add_collective(const Kernel& lowered);
   void add_step(NodeId id);
   Compilation finish() &&;
 
  private:
+  static void describe_parameters(std::span<const Parameter> parameters, pb::Kernel& kernel);
+  static pb::Kernel describe_library_kernel(const LibraryCall& call, std::span<const Parameter> parameters);
+
   uint32_t expr_id(const Expr& e);
   uint32_t atom_id(const Atom& atom);
   uint32_t operation_id(pb::Expr::Op op, int64_t a, int64_t b = 0);
@@ -44,8 +48,8 @@ class ProgramBuilder {
   std::map<std::tuple<int, int64_t, int64_t>, uint32_t> operations_;
   std::map<NodeId, uint32_t> buffers_;  // by the node that is their home
   std::map<std::tuple<NodeId, DType, std::vector<Expr>>, uint32_t> weights_;
-  std::map<std::string, uint32_t> kernels_;                   // by name, which ends in a digest of the source
-  std::vector<std::pair<int, pb::Kernel>> library_launches_;  // each launch's number, and its kernel
+  std::map<std::string, uint32_t> kernels_;                    // by name, which ends in a digest of the source
+  std::vector<std::pair<int, pb::Kernel>> codeless_launches_;  // each launch's number, and its kernel
 };
 
 }  // namespace preheat

@@ -89,7 +89,8 @@ for part in "$@"; do
       install_nvrtc
       ;;
     test)
-      install_packages libgtest-dev libgmock-dev openssl python3-dev pkg-config chromium graphviz fish zsh
+      install_packages libgtest-dev libgmock-dev openssl python3-dev pkg-config chromium graphviz fish zsh \
+        openmpi-bin libopenmpi-dev
       make_venv .venv requirements/test.txt
       ;;
     remote)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "base/bytes.h"
@@ -12,6 +13,7 @@ struct ProgramImage {
   pb::Program program;
   Bytes code;
   std::vector<Bytes> weight_packs;  // each aligned to 64 or more
+  std::string variant;              // its digest, by which ranks know that they run the same; empty if it is not stored
 };
 
 }  // namespace preheat

@@ -1,5 +1,6 @@
 #include "serialize/ranks.h"
 
+#include <algorithm>
 #include <array>
 
 namespace preheat {
@@ -40,6 +41,25 @@ void set_rank(pb::Program& program, int rank) {
 const pb::Collective* collective_of(const pb::Program& program, const pb::Launch& launch) {
   const pb::Kernel& kernel = program.kernels(static_cast<int>(launch.kernel()));
   return kernel.has_collective() ? &kernel.collective() : nullptr;
+}
+
+bool crosses_stages(const pb::Program& program, const pb::Launch& launch) {
+  const pb::Collective* collective = collective_of(program, launch);
+  if (collective == nullptr) return false;
+  const auto& axes = program.groups(static_cast<int>(collective->group())).axes();
+  return std::any_of(axes.begin(), axes.end(), [&](int axis) { return program.mesh(axis).is_stages(); });
+}
+
+std::vector<std::vector<uint32_t>> contiguous_runs(const pb::Program& program) {
+  std::vector<std::vector<uint32_t>> runs;
+  if (program.groups().empty()) return runs;
+  for (const pb::Launch& launch : program.plan().launches()) {
+    if (collective_of(program, launch) == nullptr || tensors_in(launch) == 1) continue;
+    const auto middle = launch.buffers().begin() + tensors_in(launch);
+    runs.emplace_back(launch.buffers().begin(), middle);
+    runs.emplace_back(middle, launch.buffers().end());
+  }
+  return runs;
 }
 
 std::string_view name_of(pb::Collective::Kind kind) {

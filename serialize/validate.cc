@@ -11,6 +11,7 @@
 #include "serialize/exprs.h"
 #include "serialize/format.h"
 #include "serialize/module.h"
+#include "serialize/ranks.h"
 #include "serialize/validation.h"
 
 namespace preheat {
@@ -101,7 +102,7 @@ void validate_kernel(const pb::Kernel& kernel, DeviceKind device, uint64_t code_
     require(dtype_from_number(parameter.dtype()).has_value(), "a kernel's parameter has an unknown dtype");
   }
   require(kernel.scratch_bytes() <= kMostBytes, "a kernel's scratch memory is too large");
-  if (device != DeviceKind::cuda || kernel.on_host() || kernel.has_library_product()) return;
+  if (device != DeviceKind::cuda || kernel.on_host() || !has_code(kernel)) return;
   require(kernel.block_threads() >= 1 && kernel.block_threads() <= kMostBlockThreads, "a kernel's block is impossible");
   require(kernel.module_offset() % kModuleAlignment == 0, "a kernel's module is not aligned");
   require(lies_within(kernel.module_offset(), kernel.module_bytes(), code_bytes), "a module lies outside the code");
@@ -153,8 +154,9 @@ void validate_arguments(const pb::Program& program, const pb::Launch& launch, De
     require(!kernel.parameters(i).written() || (kind != pb::Buffer::INPUT && kind != pb::Buffer::WEIGHT),
             "a launch writes to an input or a weight");
   }
-  require(launch.grid_exprs_size() == (device == DeviceKind::cuda && !kernel.on_host() ? 3 : 1),
-          "a launch's grid has the wrong rank");
+  require(
+      launch.grid_exprs_size() == (device == DeviceKind::cuda && !kernel.on_host() && !kernel.has_collective() ? 3 : 1),
+      "a launch's grid has the wrong rank");
   require(are_indices(launch.grid_exprs(), program.exprs_size()) &&
               are_indices(launch.scalar_exprs(), program.exprs_size()),
           "a launch names an expression that is not there");
@@ -193,6 +195,7 @@ void validate(const pb::Program& program, uint64_t code_bytes, const std::vector
   validate_launches(program, device);
   validation::validate_host_work(program, code_bytes);
   validation::validate_libraries(program);
+  validation::validate_ranks(program);
 }
 
 uint64_t validated_size(const pb::Blob& blob) {
@@ -245,7 +248,7 @@ void validate_image(const ProgramImage& image) {
   validate(image.program, image.code.view.size(), pack_bytes);
   if (device_of(image.program) != DeviceKind::cuda) return;
   for (const pb::Kernel& kernel : image.program.kernels()) {
-    if (!kernel.on_host() && !kernel.has_library_product()) validate_module(kernel, image.code.view);
+    if (!kernel.on_host() && has_code(kernel)) validate_module(kernel, image.code.view);
   }
 }
 

@@ -27,4 +27,7 @@ void validate_host_work(const pb::Program& program, uint64_t code_bytes);
 // The library calls of a program whose other parts are valid. Their sizes are checked when they are known.
 void validate_libraries(const pb::Program& program);
 
+// The mesh and the collectives of a program whose other parts are valid. Their sizes are checked when they are known.
+void validate_ranks(const pb::Program& program);
+
 }  // namespace preheat::validation

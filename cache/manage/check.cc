@@ -32,16 +32,23 @@ class Checker {
   }
 
   Problem check_variant(const StoredVariant& stored) {
-    for (const pb::Blob& blob : blobs_named_by(stored.variant)) {
-      const std::optional<pb::Blob>& found = hash_blob(blob.sha256());
-      if (!found || found->sha256() != blob.sha256() || found->xxh3() != blob.xxh3() || found->size() != blob.size()) {
-        return fmt::format("its blob {} is {}", abbreviate(blob.sha256()), found ? "damaged" : "missing");
-      }
-    }
     try {
-      const ProgramImage image = read_image(stored, Verify::code);
-      validate_image(image);
-      if (hooks_.check_program) hooks_.check_program(image);
+      const std::vector<int> ranks = ranks_at_hand(stored);
+      for (const pb::Blob& blob : blobs_of_ranks(stored, ranks)) {
+        const std::optional<pb::Blob>& found = hash_blob(blob.sha256());
+        if (!found || found->sha256() != blob.sha256() || found->xxh3() != blob.xxh3() ||
+            found->size() != blob.size()) {
+          return fmt::format("its blob {} is {}", abbreviate(blob.sha256()), found ? "damaged" : "missing");
+        }
+      }
+      std::vector<pb::Program> programs;
+      for (const int rank : ranks) {
+        ProgramImage image = read_image(stored, Verify::code, rank);
+        validate_image(image);
+        if (hooks_.check_program) hooks_.check_program(image);
+        programs.push_back(std::move(image.program));
+      }
+      if (hooks_.check_ranks && std::ssize(programs) == stored.variant.programs_size()) hooks_.check_ranks(programs);
     } catch (const FileError&) {
       throw;
     } catch (const Error& error) {

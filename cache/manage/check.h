@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@ namespace preheat {
 struct CheckHooks {
   // Throws if the program must not run. The plan verifier belongs to the compiler, so the caller brings it.
   std::function<void(const ProgramImage&)> check_program;
+  // The same for a variant's programs together, where the store has those of all its ranks.
+  std::function<void(std::span<const pb::Program>)> check_ranks;
   std::function<void(uint64_t done, uint64_t total)> progress;  // in blobs
 };
 

@@ -1,6 +1,8 @@
 #include "remote/pull.h"
 
+#include <array>
 #include <atomic>
+#include <set>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -24,6 +26,7 @@ class PulledBlobs final : public BlobSource {
 
   const std::string& location() const override { return store_.folder(); }
   const Store* store() const override { return &store_; }
+  bool has(const pb::Blob& blob) const override { return mapped_.contains(blob.sha256()); }
   Bytes read(const pb::Blob& blob) const override { return mapped_.at(blob.sha256()); }
 
   std::vector<Bytes> map(const Blobs& blobs, Verify /*verify*/) const override {
@@ -60,22 +63,29 @@ class Puller {
   Puller(const Cache& cache, const RemoteStore& remote, const Progress& progress)
       : cache_(cache), store_(cache.writable()), remote_(remote), progress_(progress) {}
 
-  std::shared_ptr<const BlobSource> fetch_blobs(std::span<const StoredVariant> variants, Transferred& transferred) {
-    const std::vector<NeededBlob> needed = blobs_needed_by(variants);
+  std::shared_ptr<const BlobSource> fetch_blobs(std::span<const StoredVariant> variants,
+                                                const ChooseRanks& choose_ranks, Transferred& transferred) {
+    std::set<std::string> rank_programs;
+    const std::vector<NeededBlob> needed = blobs_needed_by(variants, [&](const StoredVariant& stored) {
+      if (stored.variant.programs_size() == 1) return blobs_named_by(stored.variant);
+      for (const pb::Blob& program : stored.variant.programs()) rank_programs.insert(program.sha256());
+      return blobs_of_ranks(stored, choose_ranks ? choose_ranks(stored) : all_ranks(stored.variant));
+    });
     const auto local = admit_blobs(cache_, blobs_of(store_));
     const Verify verify = std::max(cache_.settings().verify, Verify::changed);
     std::map<std::string, Bytes> mapped;
-    std::vector<pb::Blob> missing;
+    std::array<std::vector<pb::Blob>, 2> missing;  // a rank's program says that its weights are there, so it is last
     for (const NeededBlob& one : needed) {
       progress_("looking in the store", 0, 0);
       const std::optional<Bytes> bytes = map_if_sound(*local, one.blob, verify);
       mapped[one.blob.sha256()] = bytes.value_or(Bytes());
       transferred.count(one.blob, !bytes);
-      if (!bytes) missing.push_back(one.blob);
+      if (!bytes) missing[rank_programs.count(one.blob.sha256())].push_back(one.blob);
     }
     total_ = transferred.bytes;
-    parallel_for(
-        missing.size(), [&](size_t i) { mapped.at(missing[i].sha256()) = download(missing[i]); }, kParallelBlobs);
+    for (const std::vector<pb::Blob>& blobs : missing) {
+      parallel_for(blobs.size(), [&](size_t i) { mapped.at(blobs[i].sha256()) = download(blobs[i]); }, kParallelBlobs);
+    }
     return std::make_shared<PulledBlobs>(store_, std::move(mapped));
   }
 
@@ -84,7 +94,7 @@ class Puller {
     Transaction transaction(store_, waiting());
     transaction.lock();
     for (const StoredVariant& stored : variants) {
-      const Blobs blobs = blobs_named_by(stored.variant);
+      const Blobs blobs = blobs_at_hand(stored);
       const auto is_there = [&](const pb::Blob& blob) {
         const std::string path = store_.path_of(Area::blobs, blob.sha256());
         if (!store_.files().status(path)) return false;
@@ -163,7 +173,8 @@ std::map<std::string, pb::Entry> entries_of(const RemoteStore& remote, const Rem
 }  // namespace
 
 Pulled pull(const Cache& cache, const RemoteStore& remote, const RemoteCandidates& found,
-            std::span<const StoredVariant> variants, const std::string& tag, const Progress& progress) {
+            std::span<const StoredVariant> variants, const std::string& tag, const Progress& progress,
+            const ChooseRanks& choose_ranks) {
   Puller puller(cache, remote, progress);
   const SetOptions options = {.tag = tag,
                               .copy = true,
@@ -178,10 +189,12 @@ Pulled pull(const Cache& cache, const RemoteStore& remote, const RemoteCandidate
                        [&] { progress("waiting for another pull", 0, 0); });
 
   Pulled pulled;
-  const std::shared_ptr<const BlobSource> blobs = puller.fetch_blobs(variants, pulled.transferred);
+  const std::shared_ptr<const BlobSource> blobs = puller.fetch_blobs(variants, choose_ranks, pulled.transferred);
   for (const StoredVariant& stored : variants) {
     pulled.variants.push_back({stored.digest, stored.variant, blobs});
-    validate_image(read_image(pulled.variants.back()));
+    for (const int rank : ranks_at_hand(pulled.variants.back())) {
+      validate_image(read_image(pulled.variants.back(), Verify::changed, rank));
+    }
   }
   puller.file_variants(pulled.variants);
   pulled.manifest = publish_set(store, pulled.variants, options);

@@ -90,7 +90,8 @@ bool ReadThrough::pull_for_load(const std::string& reference, const Candidates& 
       return;
     }
     const std::string tag = found.candidates.is_tag ? reference : "";
-    keep_size_limit(cache_, pull(cache_, remote_, found, {chosen, 1}, tag, progress_).variants, warn_);
+    const auto own = [](const StoredVariant& one) { return std::vector{own_rank(one)}; };
+    keep_size_limit(cache_, pull(cache_, remote_, found, {chosen, 1}, tag, progress_, own).variants, warn_);
     has_pulled = true;
   });
   return has_pulled;

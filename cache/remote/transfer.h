@@ -32,11 +32,15 @@ struct NeededBlob {
   const BlobSource* source = nullptr;
 };
 
-// Each once, and the largest first, so that no worker is left with a large one at the end.
-inline std::vector<NeededBlob> blobs_needed_by(std::span<const StoredVariant> variants) {
+// Each once, and the largest first, so that no worker is left with a large one at the end. `list` picks among a
+// variant's blobs.
+inline std::vector<NeededBlob> blobs_needed_by(std::span<const StoredVariant> variants,
+                                               const std::function<Blobs(const StoredVariant&)>& list = {}) {
   std::map<std::string, NeededBlob> by_digest;
   for (const StoredVariant& stored : variants) {
-    for (const pb::Blob& blob : blobs_named_by(stored.variant)) by_digest[blob.sha256()] = {blob, stored.source.get()};
+    for (const pb::Blob& blob : list ? list(stored) : blobs_named_by(stored.variant)) {
+      by_digest[blob.sha256()] = {blob, stored.source.get()};
+    }
   }
   std::vector<NeededBlob> needed;
   for (auto& [digest, one] : by_digest) needed.push_back(std::move(one));

@@ -171,6 +171,12 @@ class Fuser {
       case Op::reduce: return expand_reduce(node, use);
       case Op::update: return add_use(node.operands[1], use);
       case Op::custom:
+      case Op::all_reduce:
+      case Op::all_gather:
+      case Op::reduce_scatter:
+      case Op::all_to_all:
+      case Op::broadcast:
+      case Op::send:
         for (const NodeId operand : node.operands) must_store_[operand] = true;
         return;
       case Op::matmul:

@@ -46,7 +46,9 @@ class LayoutChooser {
     for (const Port& port : graph_.outputs) make_dense(port.node);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (placements_[id].storage == Storage::given || graph_[id].in_place) make_dense(id);
-      if (graph_[id].op == Op::custom) std::ranges::for_each(graph_[id].operands, make_dense);
+      if (is_collective(graph_[id].op)) make_dense(id);
+      if (graph_[id].op == Op::custom || is_collective(graph_[id].op))
+        std::ranges::for_each(graph_[id].operands, make_dense);
     }
     for_each_contraction([&](const Node& contraction) { request_order(contraction); });
     for (NodeId id = 0; id < graph_.size(); ++id) {

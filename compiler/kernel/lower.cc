@@ -162,9 +162,22 @@ void lower_custom(const Graph& graph, const Node& root, BodyBuilder& body, Kerne
   }
 }
 
+// It has only its parameters.
+Kernel lower_collective(const Graph& graph, const Placements& placements, NodeId root) {
+  const Node& node = graph[root];
+  Kernel kernel = {.root = root};
+  if (node.op != Op::send)
+    kernel.parameters.push_back({.node = root, .dtype = node.dtype, .layout = "dense", .written = true});
+  for (const NodeId operand : node.operands) {
+    kernel.parameters.push_back({operand, node.dtype, "dense", placements[operand].storage == Storage::constant});
+  }
+  return kernel;
+}
+
 }  // namespace
 
 Kernel lower(const Graph& graph, const Placements& placements, NodeId root) {
+  if (is_collective(graph[root].op)) return lower_collective(graph, placements, root);
   Kernel kernel = {.root = root};
   BodyBuilder body(graph, placements, root, kernel);
   if (const auto contraction = placements[root].contraction) {

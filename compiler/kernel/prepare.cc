@@ -39,6 +39,24 @@ bool is_formula_of_other_loop(const Graph& graph, const std::vector<NodeId>& loo
   return (graph[id].op == Op::splat || graph[id].op == Op::iota) && loops[id] != -1 && loops[id] != loop;
 }
 
+// A collective takes its operand's bytes whatever their shape, so a reshape needs no copy.
+NodeId dense_source(Graph& graph, NodeId operand) {
+  if (graph[operand].op != Op::view) return operand;
+  const Op source = graph[graph[operand].operands[0]].op;
+  const bool is_stored = source != Op::view && source != Op::splat && source != Op::iota;
+  return is_stored && is_reshape(graph, graph[operand]) ? graph[operand].operands[0] : add_copy(graph, operand);
+}
+
+// Nor does one between a collective and an output.
+NodeId in_place_if_received(Graph& graph, NodeId output) {
+  Node node = graph[output];
+  if (!is_reshape(graph, node) || !is_collective(graph[node.operands[0]].op)) return output;
+  node.op = Op::alias;
+  node.index.clear();
+  node.in_place = true;
+  return graph.add(std::move(node));
+}
+
 class Preparation {
  public:
   explicit Preparation(const Graph& graph) : old_(graph), uses_(count_uses(graph)), loops_(find_loops(graph)) {}
@@ -52,6 +70,7 @@ class Preparation {
     if (node.op == Op::concat && node.operands.size() > kMostParts)
       return concat_tree(builder, node.operands, node.axes[0]);
     if (node.op == Op::copy && is_spare(old_[old_id].operands[0], old_id)) return node.operands[0];
+    if (is_collective(node.op) && !node.operands.empty()) node.operands[0] = dense_source(graph, node.operands[0]);
     if (node.op != Op::custom && !is_contraction(node.op) && !is_line_op(node.op)) return graph.add(std::move(node));
     for (NodeId& operand : std::span(node.operands).subspan(node.in_place ? 1 : 0)) {
       const bool is_view = graph[operand].op == Op::view;
@@ -85,6 +104,7 @@ void give_outputs_buffers(Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (node.op == Op::conv) taken.insert(node.operands[0]);
   }
+  for (Port& output : graph.outputs) output.node = in_place_if_received(graph, output.node);
   ConstantAnalysis constants(graph);
   const std::vector<NodeId> loops = find_loops(graph);
   for (int i = 0; i < std::ssize(graph.outputs); ++i) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "serialize/ranks.h"
+
 namespace preheat {
 
 std::vector<std::vector<int>> find_dependencies(const pb::Program& program) {
@@ -9,6 +11,7 @@ std::vector<std::vector<int>> find_dependencies(const pb::Program& program) {
   std::vector<std::vector<int>> dependencies(plan.launches_size());
   std::vector<int> writers(plan.buffers_size(), -1);
   std::vector<std::vector<int>> readers(plan.buffers_size());  // since the last write
+  int last_between_stages = -1;
   for (int i = 0; i < plan.launches_size(); ++i) {
     const pb::Launch& launch = plan.launches(i);
     const pb::Kernel& kernel = program.kernels(static_cast<int>(launch.kernel()));
@@ -23,6 +26,10 @@ std::vector<std::vector<int>> find_dependencies(const pb::Program& program) {
       } else {
         readers[buffer].push_back(i);
       }
+    }
+    if (crosses_stages(program, launch)) {
+      if (last_between_stages >= 0) earlier.push_back(last_between_stages);
+      last_between_stages = i;
     }
     std::erase(earlier, i);
     std::ranges::sort(earlier);

@@ -1,6 +1,7 @@
 #include "plan/lifetimes.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace preheat {
 namespace {
@@ -95,6 +96,38 @@ std::vector<Lifetime> find_lifetimes(const pb::Program& program) {
   }
   extend_over_loops(plan, lifetimes);
   return lifetimes;
+}
+
+// A run's members may be written on several streams, so it starts at a launch that all those writes come after. Nothing
+// is free before the first launch, so that one always serves.
+void join_lifetimes(const pb::Plan& plan, const std::vector<std::vector<uint32_t>>& runs,
+                    std::vector<Lifetime>& lifetimes) {
+  if (runs.empty()) return;
+  const std::vector<std::vector<int>> followers = find_first_followers(plan);
+  std::vector<Lifetime*> of_buffer(plan.buffers_size());
+  for (Lifetime& lifetime : lifetimes) of_buffer[lifetime.buffer] = &lifetime;
+  for (const std::vector<uint32_t>& run : runs) {
+    Lifetime joined = *of_buffer[run[0]];
+    std::vector<int> first_writes(plan.streams(), plan.launches_size());
+    joined.bytes = 0;
+    for (const uint32_t buffer : run) {
+      Lifetime& member = *of_buffer[buffer];
+      joined.bytes += std::exchange(member.bytes, 0);
+      joined.written = std::min(joined.written, member.written);
+      joined.last_used = std::max(joined.last_used, member.last_used);
+      first_writes[member.stream] = std::min(first_writes[member.stream], member.written);
+      std::ranges::transform(joined.free_from, member.free_from, joined.free_from.begin(), std::ranges::max);
+    }
+    const auto comes_first = [&](int launch) {
+      return std::ranges::equal(first_writes, followers[launch],
+                                [&](int write, int follower) { return write == launch || write >= follower; });
+    };
+    while (joined.written > 0 && !comes_first(joined.written)) --joined.written;
+    joined.stream = static_cast<int>(plan.launches(joined.written).stream());
+    *of_buffer[run[0]] = std::move(joined);
+  }
+  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.bytes == 0; });
+  std::ranges::stable_sort(lifetimes, {}, &Lifetime::written);
 }
 
 uint64_t peak_bytes(const std::vector<Lifetime>& lifetimes) {

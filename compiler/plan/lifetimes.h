@@ -22,6 +22,10 @@ struct Lifetime {
 // Of the arena buffers that are used and not empty, in the order in which they are written.
 std::vector<Lifetime> find_lifetimes(const pb::Program& program);
 
+// Makes the buffers of each run one lifetime, under the number of its first buffer.
+void join_lifetimes(const pb::Plan& plan, const std::vector<std::vector<uint32_t>>& runs,
+                    std::vector<Lifetime>& lifetimes);
+
 // The peak of live bytes over the launch order. No packing is smaller.
 uint64_t peak_bytes(const std::vector<Lifetime>& lifetimes);
 

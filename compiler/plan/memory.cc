@@ -2,6 +2,7 @@
 #include "base/limits.h"
 #include "plan/packing.h"
 #include "plan/plan.h"
+#include "serialize/ranks.h"
 
 namespace preheat {
 namespace {
@@ -29,13 +30,22 @@ void plan_memory(pb::Program& program, uint64_t alignment) {
   std::vector<Lifetime> lifetimes = find_lifetimes(program);
   plan.set_arena_lower_bound_bytes(peak_bytes(lifetimes));
   limit_arena(plan.arena_lower_bound_bytes());
-  for (Lifetime& lifetime : lifetimes) lifetime.bytes = (lifetime.bytes + alignment - 1) / alignment * alignment;
+  const auto padded = [&](uint64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; };
+  for (Lifetime& lifetime : lifetimes) lifetime.bytes = padded(lifetime.bytes);
+  const std::vector<std::vector<uint32_t>> runs = contiguous_runs(program);
+  join_lifetimes(plan, runs, lifetimes);
 
   const Packing packing = pack_by_skyline(lifetimes, pack_by_search(lifetimes, pack_by_stream(lifetimes)));
   limit_arena(packing.bytes);
   plan.set_arena_bytes(packing.bytes);
   for (size_t i = 0; i < lifetimes.size(); ++i) {
     plan.mutable_buffers(lifetimes[i].buffer)->set_offset(packing.offsets[i]);
+  }
+  for (const std::vector<uint32_t>& run : runs) {
+    for (size_t i = 1; i < run.size(); ++i) {
+      const pb::Buffer& before = plan.buffers(static_cast<int>(run[i - 1]));
+      plan.mutable_buffers(static_cast<int>(run[i]))->set_offset(before.offset() + padded(before.max_bytes()));
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include "plan/dependencies.h"
 #include "plan/plan.h"
 #include "serialize/format.h"
+#include "serialize/ranks.h"
 #include "serialize/timing.h"
 
 namespace preheat {
@@ -67,6 +68,20 @@ class Scheduler {
     }
   }
 
+  // In the order that they have, around the tasks that have their streams already.
+  void run_in_order() {
+    for (int i = 0; i < std::ssize(tasks_); ++i) {
+      Task& task = tasks_[i];
+      if (task.stream != kNone) {
+        for (const int producer : task.producers) task.start = std::max(task.start, tasks_[producer].finish());
+        continue;
+      }
+      task.stream = best_stream(task);
+      task.start = start_on(task, task.stream);
+      last_on_stream_[task.stream] = i;
+    }
+  }
+
  private:
   int next_in_chain(int i) const {
     const std::vector<int>& consumers = tasks_[i].consumers;
@@ -125,9 +140,31 @@ void add_events(pb::Program& program) {
   }
 }
 
+// A pipeline computes on one stream, or its micro-batches could share no memory.
+void assign_with_groups(pb::Program& program, int most_streams) {
+  pb::Plan& plan = *program.mutable_plan();
+  const auto room = static_cast<int>(kMostStreams);
+  const int for_groups = std::min(program.groups_size(), room - 1);
+  std::vector<Task> tasks = find_tasks(program);
+  for (int i = 0; i < plan.launches_size(); ++i) {
+    if (collective_of(program, plan.launches(i)) != nullptr) tasks[i].stream = room;
+    if (crosses_stages(program, plan.launches(i))) most_streams = 1;
+  }
+  Scheduler(tasks, std::clamp(most_streams, 1, room - for_groups)).run_in_order();
+  int computing = 1;
+  for (const Task& task : tasks) computing = std::max(computing, task.stream == room ? 0 : task.stream + 1);
+  for (int i = 0; i < plan.launches_size(); ++i) {
+    const pb::Collective* collective = collective_of(program, plan.launches(i));
+    plan.mutable_launches(i)->set_stream(collective != nullptr ? computing + collective->group() % for_groups
+                                                               : tasks[i].stream);
+  }
+  plan.set_streams(computing + for_groups);
+  add_events(program);
+}
+
 }  // namespace
 
-void assign_streams(pb::Program& program, int most_streams) {
+void use_one_stream(pb::Program& program) {
   pb::Plan& plan = *program.mutable_plan();
   plan.set_streams(1);
   plan.set_events(0);
@@ -136,8 +173,14 @@ void assign_streams(pb::Program& program, int most_streams) {
     launch.clear_wait_events();
     launch.clear_record_event();
   }
+}
+
+void assign_streams(pb::Program& program, int most_streams) {
+  use_one_stream(program);
+  if (!program.groups().empty()) return assign_with_groups(program, most_streams);
   if (most_streams <= 1) return;
 
+  pb::Plan& plan = *program.mutable_plan();
   std::vector<Task> tasks = find_tasks(program);
   Scheduler(tasks, std::min<int>(most_streams, kMostStreams)).run();
   for (int i = 0; i < plan.launches_size(); ++i) {

@@ -98,6 +98,7 @@ class Replay {
       if (recorded == event_progress_.end()) reject("{} waits for event {} before it is recorded", name(i), event);
       std::ranges::transform(progress, recorded->second, progress.begin(), std::ranges::max);
     }
+    if (kernel_of(i).has_collective()) check_collective(i);
     for (int p = 0; p < launch.buffers_size(); ++p) {
       if (kernel_of(i).parameters(p).written()) {
         write(i, launch.buffers(p), kernel_of(i).parameters(p).updated());
@@ -107,6 +108,25 @@ class Replay {
     }
     progress[launch.stream()] = i + 1;
     if (launch.has_record_event()) event_progress_[launch.record_event()] = progress;
+  }
+
+  // Its group's members meet by their order, which only one stream keeps.
+  void check_collective(int i) {
+    const pb::Launch& launch = plan_.launches(i);
+    const auto [last, is_first] = last_of_group_.try_emplace(kernel_of(i).collective().group(), i);
+    if (!is_first && !finishes_before(last->second, i)) {
+      reject("{} does not wait for {}, which is of the same group", name(i), name(last->second));
+    }
+    last->second = i;
+    const uint64_t alignment = buffer_alignment(parse_target(program_.target()).device);
+    for (int p = 1; p < launch.buffers_size(); ++p) {
+      if (kernel_of(i).parameters(p).written() != kernel_of(i).parameters(p - 1).written()) continue;
+      const pb::Buffer& before = buffer(launch.buffers(p - 1));
+      if (buffer(launch.buffers(p)).offset() - before.offset() - before.max_bytes() >= alignment) {
+        reject("{} is a bucket, and buffer {} does not follow buffer {}", name(i), launch.buffers(p),
+               launch.buffers(p - 1));
+      }
+    }
   }
 
   void read(int i, uint32_t b) {
@@ -232,6 +252,7 @@ class Replay {
   std::vector<BufferState> buffers_;
   std::map<uint64_t, Holding> holdings_;  // by their first byte
   std::vector<int> loop_starts_;
+  std::map<uint32_t, int> last_of_group_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "serialize/ranks.h"
 #include "toolchain/nvrtc_library.h"
 #include "toolchain/toolchain.h"
 
@@ -67,8 +68,8 @@ class Nvrtc final : public Toolchain {
   }
 
   std::string link(std::span<const std::string> objects, pb::Program& program) const override {
-    const size_t library_calls = std::ranges::count_if(program.kernels(), &pb::Kernel::has_library_product);
-    if (objects.size() + library_calls != program.kernels_size()) fail_internal("a kernel has no object");
+    if (std::ssize(objects) != std::ranges::count_if(program.kernels(), has_code))
+      fail_internal("a kernel has no object");
     std::string code;
     for (size_t i = 0; i < objects.size(); ++i) {
       ObjectHeader header;

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 SETTINGS = (
     *("cache", "config", "read_only_caches", "max_size", "shared", "verify"),
-    *("trusted_keys", "sign_key", "allow_unsigned", "remote", "remote_timeout", "nvrtc"),
+    *("trusted_keys", "sign_key", "allow_unsigned", "remote", "remote_timeout", "rank_timeout", "nvrtc"),
 )
 # The names of the config file and the project file, where those of the flags differ.
 FLAGS = {

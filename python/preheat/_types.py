@@ -23,4 +23,5 @@ class Settings(TypedDict, total=False):
     allow_unsigned: bool
     remote: Path | None
     remote_timeout: str
+    rank_timeout: str
     nvrtc: Path

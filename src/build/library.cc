@@ -121,7 +121,7 @@ class Library final : public BuildLibrary {
   }
 
   VerifyResult verify(const Store& store, bool repair, BuildObserver& observer) const override {
-    const CheckHooks hooks = {[](const ProgramImage& image) { verify_plan(image.program); },
+    const CheckHooks hooks = {[](const ProgramImage& image) { verify_plan(image.program); }, verify_ranks,
                               [&](uint64_t done, uint64_t total) { observer.progress("hashing blobs", done, total); }};
     VerifyResult result = {check_store(store, hooks)};
     if (!store.exists()) return result;

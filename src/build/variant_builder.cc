@@ -15,6 +15,7 @@
 #include "cache/lock.h"
 #include "cache/publish.h"
 #include "serialize/format.h"
+#include "serialize/ranks.h"
 #include "toolchain/assemble.h"
 #include "toolchain/weight_packs.h"
 
@@ -37,8 +38,7 @@ DumpFunction dump_into(const std::string& folder) {
 }
 
 int count_kernels(const StoredVariant& stored) {
-  const auto is_compiled = [](const pb::Kernel& kernel) { return !kernel.has_library_product(); };
-  return static_cast<int>(std::ranges::count_if(read_program(stored).kernels(), is_compiled));
+  return static_cast<int>(std::ranges::count_if(read_program(stored).kernels(), has_code));
 }
 
 }  // namespace
@@ -148,7 +148,9 @@ std::optional<BuiltVariant> VariantBuilder::find_stored() {
     // Only a builder with a key can put a trusted variant in the place of one that is not.
     const bool can_replace =
         unusable_ && unusable_->cause == MissCause::untrusted && !cache_.settings().sign_key.empty();
-    if (!can_replace && (!unusable_ || unusable_->cause != MissCause::corrupt)) throw;
+    const bool is_incomplete =
+        unusable_ && (unusable_->cause == MissCause::corrupt || unusable_->cause == MissCause::absent);
+    if (!can_replace && !is_incomplete) throw;
   }
   return std::nullopt;
 }

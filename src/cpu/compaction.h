@@ -9,6 +9,7 @@ namespace preheat {
 
 // Moves the arena's buffers and the outputs together for the sizes of one run, so that small dims touch little memory.
 // A buffer that lies wholly below another in the plan stays below it, so those that must not overlap still do not.
+// A bucket's buffers stay together.
 class Compaction {
  public:
   Compaction(const pb::Program& program, const Layout& layout, bool moves_outputs);
@@ -23,6 +24,8 @@ class Compaction {
     uint64_t most_bytes = 0;
     int bytes_expr = -1;  // if its size is known when a run starts
     uint64_t new_end = 0;
+    std::vector<Item> followers;  // in its bucket
+    uint64_t end = 0;             // in the plan, with those
   };
 
   std::vector<Item> items_;     // by start

@@ -7,6 +7,7 @@
 #include "cpu/usable_cpus.h"
 #include "device/layout.h"
 #include "serialize/exprs.h"
+#include "serialize/ranks.h"
 
 namespace preheat {
 namespace {
@@ -43,7 +44,7 @@ CpuKernels::CpuKernels(const pb::Program& program, std::string_view code) {
   if (program.kernels().empty()) return;
   library_.emplace(code.substr(program.host_code_offset()));
   for (const pb::Kernel& kernel : program.kernels())
-    kernels_.push_back(kernel.on_host() == is_host ? library_->find(kernel.name()) : nullptr);
+    kernels_.push_back(kernel.on_host() == is_host && has_code(kernel) ? library_->find(kernel.name()) : nullptr);
 }
 
 CpuLauncher::CpuLauncher(const pb::Program& program, const CpuKernels& kernels, int requested_threads)

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "cpu/compaction.h"
 #include "cpu/cpu_launcher.h"
+#include "cpu/exchanges.h"
+#include "cpu/usable_cpus.h"
 #include "cpu/working_memory.h"
 #include "device/layout.h"
 #include "device/outputs.h"
@@ -15,19 +17,32 @@
 namespace preheat {
 namespace {
 
+// What a program that has ranks is connected to.
+struct Connection {
+  MpiJob* job = nullptr;
+  std::vector<const Communicator*> groups;
+};
+
+int threads_for(const ExecutorOptions& options, const MpiJob* job) {
+  if (options.threads > 0 || job == nullptr) return options.threads;
+  return std::max(1, usable_cpus() / job->ranks_on_same_cpus());
+}
+
 class CpuExecutor : public Executor {
  public:
-  CpuExecutor(const ProgramImage& image, const CpuKernels& kernels, const ExecutorOptions& options)
+  CpuExecutor(const ProgramImage& image, const CpuKernels& kernels, const Connection& connection,
+              const ExecutorOptions& options)
       : program_(image.program),
         layout_(program_, buffer_alignment(DeviceKind::cpu)),
         compaction_(program_, layout_, options.arena == nullptr),
-        launcher_(program_, kernels, options.threads),
+        launcher_(program_, kernels, threads_for(options, connection.job)),
         memory_(launcher_.scratch_bytes() + layout_.bytes()),
         block_(memory_.data() + launcher_.scratch_bytes()),
         arena_(options.arena != nullptr ? static_cast<std::byte*>(options.arena) : block_),
         input_buffers_(buffers_of_kind(program_.plan(), pb::Buffer::INPUT)),
         inputs_(program_.inputs_size()),
         outputs_(program_) {
+    if (!program_.groups().empty()) exchanges_.emplace(program_, *connection.job, connection.groups);
     // Each row of a cache fills from its start, so huge pages would make all of its capacity resident.
     if (!program_.states().empty()) states_.emplace(layout_.state_bytes(), WorkingMemory::Use::sparse);
     for (const pb::Buffer& buffer : program_.plan().buffers()) {
@@ -47,7 +62,12 @@ class CpuExecutor : public Executor {
         addresses_[buffer] = place != nullptr ? place : own_address_of(program_.plan().buffers(buffer));
       });
     }
-    launch_all(call);
+    try {
+      launch_all(call);
+    } catch (const std::exception& error) {
+      if (exchanges_) exchanges_->abandon(error.what());
+      throw;
+    }
     if (call.placement.destination == nullptr || is_in_place) return;
     for (size_t i = 0; i < call.output_bytes.size(); ++i) {
       const uint64_t bytes = call.output_bytes[i];
@@ -72,20 +92,24 @@ class CpuExecutor : public Executor {
   }
 
   void launch_all(const Call& call) {
-    const auto now = [began = std::chrono::steady_clock::now()] {
+    const auto began = std::chrono::steady_clock::now();
+    if (exchanges_) exchanges_->begin(call, addresses_, began);
+    const auto now = [&] {
       return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
     };
-    // The launch order respects every stream and event, so one kernel at a time needs neither.
+    // The launch order respects every stream and event, so one kernel at a time waits only for collectives.
     const pb::Plan& plan = program_.plan();
     for (int stretch = 0;;) {
       const auto [first, end] = stretch_of(plan, stretch);
       for (int i = first; i < end; ++i) {
         const pb::Launch& launch = plan.launches(i);
+        if (exchanges_ && !exchanges_->admit(launch)) continue;
         const bool is_timed = call.timeline != nullptr && call.values[launch.grid_exprs(0)] > 0;
         const double start = is_timed ? now() : 0;
         launcher_.run(launch, addresses_, call.values, memory_.data());
         if (is_timed) call.timeline->push_back({&launch, start, now()});
       }
+      if (exchanges_) exchanges_->finish();
       if (stretch == plan.steps_size()) return;
       const pb::HostStep& step = plan.steps(stretch);
       const bool measures = step.kind() == pb::HostStep::MEASURE;
@@ -120,19 +144,28 @@ class CpuExecutor : public Executor {
   const std::vector<int> input_buffers_;
   std::vector<void*> inputs_;
   OutputPlaces outputs_;
+  std::optional<Exchanges> exchanges_;
 };
 
 class CpuProgram : public LoadedProgram {
  public:
   explicit CpuProgram(const ProgramImage& image) : image_(image), kernels_(image.program, image.code.view) {}
 
+  void connect(MpiJob& job) override {
+    connection_ = {&job, std::vector<const Communicator*>(image_.program.groups_size())};
+    for (const uint32_t group : groups_in_order(image_.program)) {
+      connection_.groups[group] = &job.group(members_of(image_.program, group));
+    }
+  }
+
   std::unique_ptr<Executor> make_executor(const ExecutorOptions& options) const override {
-    return std::make_unique<CpuExecutor>(image_, kernels_, options);
+    return std::make_unique<CpuExecutor>(image_, kernels_, connection_, options);
   }
 
  private:
   const ProgramImage& image_;
   const CpuKernels kernels_;
+  Connection connection_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "cuda/gpu.h"
 #include "cuda/weights.h"
 #include "serialize/module.h"
+#include "serialize/ranks.h"
 
 namespace preheat {
 namespace {
@@ -33,7 +34,7 @@ class CudaProgram : public LoadedProgram {
     const GpuContext::Scope scope(context_);
     for (const pb::Kernel& kernel : program_.kernels()) {
       functions_.emplace_back();
-      if (kernel.on_host() || kernel.has_library_product()) continue;
+      if (kernel.on_host() || !has_code(kernel)) continue;
       const CudaModule module = module_of(kernel, image.code.view);
       functions_.back() = load_kernel(kernel, use_cubins ? module.cubin : module.ptx);
     }

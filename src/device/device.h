@@ -12,6 +12,8 @@
 
 namespace preheat {
 
+class MpiJob;
+
 // The loader's side of a plan's steps. Stretch i is the launches just before step i.
 class Stepper {
  public:
@@ -94,6 +96,9 @@ class LoadedProgram {
  public:
   virtual ~LoadedProgram() = default;
 
+  // Opens the groups of a program that has ranks, before any executor is made. Every rank calls it at the same time,
+  // once all of them have loaded. This, and each run of an executor, has the job's turn.
+  virtual void connect(MpiJob& /*job*/) {}
   // Any thread may call this.
   virtual std::unique_ptr<Executor> make_executor(const ExecutorOptions& options) const = 0;
 };

@@ -19,7 +19,7 @@ Model Model::load(const std::string& reference, const LoadOptions& options) {
     throw;
   }
   count_hit(cache, *load.chosen());
-  return load_image(std::move(image), options.device);
+  return Model(load_impl(std::move(image), options.device, cache.settings().rank_timeout, phases));
 }
 
 }  // namespace preheat

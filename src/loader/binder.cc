@@ -272,6 +272,7 @@ std::string Binder::given_shape(int input) const {
 std::string Binder::with_dims() const {
   std::string text;
   for (int i = 0; i < program_.dims_size() - program_.plan().steps_size() + stage_; ++i) {
+    if (program_.dims(i).has_mesh_axis()) continue;
     text += fmt::format("{} {}={}", text.empty() ? " with" : ",", printable(program_.dims(i).name()), dims_[i]);
   }
   return text;

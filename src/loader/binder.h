@@ -26,6 +26,8 @@ class Binder final : private Stepper {
   // What the last Call took for an input: one of `given` or of `held`, or null for a state that is as at first.
   const TensorView* taken(uint32_t input) const { return given_[input]; }
   int index_of(std::string_view input) const { return input_by_name_.at(input); }
+  // " with batch=2, seq=9", for the last Call.
+  std::string with_dims() const;
 
  private:
   struct Source {
@@ -48,7 +50,6 @@ class Binder final : private Stepper {
   std::string input_names() const;
   std::string expected_shape(int input) const;
   std::string given_shape(int input) const;
-  std::string with_dims() const;
 
   const pb::Program& program_;
   const Layout layout_;

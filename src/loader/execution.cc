@@ -1,6 +1,8 @@
 #include "loader/execution.h"
 
 #include "base/error.h"
+#include "loader/ranks.h"
+#include "ranks/job.h"
 
 namespace preheat {
 namespace {
@@ -32,7 +34,10 @@ Execution::Execution(std::shared_ptr<const Model::Impl> model, const ExecutorOpt
 }
 
 std::span<const TensorView> Execution::run(std::span<const TensorView> inputs, const Placement& placement) {
-  Call call = binder_.bind(inputs, states_.held());
+  std::optional<MpiJob::Turn> turn;
+  if (model_->job != nullptr) turn.emplace(*model_->job);
+  Call call = turn ? bind_as_rank(*model_, binder_, inputs, states_.held(), placement.is_on_gpu)
+                   : binder_.bind(inputs, states_.held());
   call.placement = placement;
   call.placement.is_on_gpu = {};
   if (placement.outputs_on_gpu) {

@@ -1,35 +1,51 @@
 #include "loader/model.h"
 
 #include "base/error.h"
+#include "base/launcher.h"
 #include "base/target.h"
 #include "cpu/cpu_program.h"
 #include "cuda/cuda_program.h"
 #include "loader/execution.h"
+#include "loader/ranks.h"
 #include "loader/signature.h"
+#include "ranks/job.h"
+#include "serialize/ranks.h"
 #include "serialize/validate.h"
 
 namespace preheat {
-std::shared_ptr<const Model::Impl> load_impl(ProgramImage image, int device, Phases& phases,
+namespace {
+
+void load_on_device(Model::Impl& model, int device, Phases& phases) {
+  if (parse_target(model.image.program.target()).device == DeviceKind::cuda) {
+    std::vector<const LoadedProgram*> lending;
+    for (const auto& lender : model.lenders) lending.push_back(lender->loaded.get());
+    model.loaded = load_on_cuda(model.image, choose_gpu(model.image.program, device), phases, lending);
+    model.image.weight_packs.clear();
+  } else {
+    model.loaded = load_on_cpu(model.image, phases);
+  }
+  model.image.code = {};
+}
+
+}  // namespace
+
+std::shared_ptr<const Model::Impl> load_impl(ProgramImage image, int device, int64_t rank_timeout, Phases& phases,
                                              std::vector<std::shared_ptr<const Model::Impl>> lenders) {
   validate_image(image);
   auto model = std::make_shared<Model::Impl>();
   model->lenders = std::move(lenders);
   model->image = std::move(image);
   model->signature = describe_signature(model->image.program);
-  if (parse_target(model->image.program.target()).device == DeviceKind::cuda) {
-    std::vector<const LoadedProgram*> lending;
-    for (const auto& lender : model->lenders) lending.push_back(lender->loaded.get());
-    model->loaded = load_on_cuda(model->image, device, phases, lending);
-    model->image.weight_packs.clear();
+  if (mesh_of(model->image.program).ranks() == 1) {
+    load_on_device(*model, device, phases);
   } else {
-    model->loaded = load_on_cpu(model->image, phases);
+    load_as_rank(*model, rank_timeout, phases, [&] { load_on_device(*model, device, phases); });
   }
-  model->image.code = {};
   return model;
 }
 
 Model load_image(ProgramImage image, int device, Phases& phases) {
-  return Model(load_impl(std::move(image), device, phases));
+  return Model(load_impl(std::move(image), device, kDefaultRankTimeout, phases));
 }
 
 std::vector<LaunchTime> trace_run(const Model::Impl& model, int threads, std::span<const TensorView> inputs) {
@@ -37,9 +53,11 @@ std::vector<LaunchTime> trace_run(const Model::Impl& model, int threads, std::sp
   States states(model.image.program);
   const std::unique_ptr<Executor> executor = model.loaded->make_executor({.threads = threads, .use_graph = false});
   std::vector<LaunchTime> timeline;
+  std::optional<MpiJob::Turn> turn;
+  if (model.job != nullptr) turn.emplace(*model.job);
   for (int run = 0; run < 2; ++run) {
     timeline.clear();
-    Call call = binder.bind(inputs);
+    Call call = turn ? bind_as_rank(model, binder, inputs, {}, {}) : binder.bind(inputs);
     call.timeline = &timeline;
     states.load(binder, call, *executor);
     executor->run(call);

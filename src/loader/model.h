@@ -14,6 +14,7 @@ struct Model::Impl {
   ProgramImage image;
   Signature signature;
   std::unique_ptr<LoadedProgram> loaded;
+  MpiJob* job = nullptr;  // where the program is one of several ranks
 };
 
 // Validates the image and loads it on its target; `device` is the GPU's ordinal. The program's format version and
@@ -22,7 +23,8 @@ struct Model::Impl {
 Model load_image(ProgramImage image, int device, Phases& phases);
 Model load_image(ProgramImage image, int device = 0);
 // The same, for a caller that wants more than the public API. It shares the weights that lenders on that device have.
-std::shared_ptr<const Model::Impl> load_impl(ProgramImage image, int device, Phases& phases,
+// A rank waits that many seconds for the others, and also ends the phase "ranks".
+std::shared_ptr<const Model::Impl> load_impl(ProgramImage image, int device, int64_t rank_timeout, Phases& phases,
                                              std::vector<std::shared_ptr<const Model::Impl>> lenders = {});
 
 inline const pb::Program& program_of(const Model::Impl& model) { return model.image.program; }

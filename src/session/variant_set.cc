@@ -7,6 +7,7 @@
 #include "cpu/forks.h"
 #include "cuda/gpu.h"
 #include "device/layout.h"
+#include "loader/ranks.h"
 #include "serialize/format.h"
 
 namespace preheat {
@@ -59,7 +60,8 @@ VariantSet::VariantSet(std::string reference, VariantSetOptions options)
     : options_(std::move(options)),
       cache_(open_cache(options_, options_.load.cache)),
       query_(make_query(options_.load)),
-      forks_(count_forks()) {
+      forks_(count_forks()),
+      ordinal_(options_.load.device) {
   std::optional<Found> found = look_up(reference, query_);
   candidates_ = found ? std::move(found->candidates) : Candidates{.reference = reference, .is_model = true};
   if (candidates_.is_model || candidates_.is_tag || !is_package(cache_.files(), reference))
@@ -111,7 +113,7 @@ void VariantSet::hold_the_others(Candidates rest, const std::string& chosen) {
     last = next->digest;
     if (std::ranges::any_of(held_, [&](const HeldVariant& held) { return held.covers(next->variant); })) continue;
     try {
-      hold(*next, read_image(*next, cache_.settings().verify));
+      hold(*next, read_image(*next, cache_.settings().verify, own_rank(*next)));
     } catch (const Error& error) {
       // With the model at hand, the call that needs this one has it repaired.
       if (!rest.is_model || !reason_of(error)) throw;
@@ -159,8 +161,9 @@ std::shared_ptr<const Model::Impl> VariantSet::load(const HeldVariant& variant) 
   const LongLock lock(loading_, options_.while_waiting);
   if (variant.is_loaded_) return variant.loaded_;
   Phases unused;
+  if (loaded_.empty()) ordinal_ = choose_gpu(variant.image_.program, ordinal_);
   // A copy, so that a load that fails can be tried again.
-  loaded_.push_back(load_impl(variant.image_, ordinal(), unused, loaded_));
+  loaded_.push_back(load_impl(variant.image_, ordinal(), cache_.settings().rank_timeout, unused, loaded_));
   if (variant.target().starts_with("cuda:") && !own_gpu_memory_) gpu_memory_ = &own_gpu_memory_.emplace(ordinal());
   variant.loaded_ = loaded_.back();
   variant.image_ = {};

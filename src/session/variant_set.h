@@ -46,7 +46,7 @@ class VariantSet {
   // Whether a model file's variants have fixed what the model leaves open, and a later call may change.
   bool hides_open_sizes() const;
 
-  int ordinal() const { return options_.load.device; }
+  int ordinal() const { return ordinal_; }
   // Null unless a variant for a GPU is loaded.
   const GpuMemory* gpu_memory() const { return gpu_memory_; }
   // CUDA does not work in the child of a fork.
@@ -68,6 +68,7 @@ class VariantSet {
   Candidates candidates_;
   std::string lasting_name_;  // a model's path, or a digest, since a tag may move; empty for a package
   const uint32_t forks_;
+  std::atomic<int> ordinal_;  // a rank chooses it when it first loads
 
   LongLock::State growing_ = 0;
   LongLock::State loading_ = 0;

@@ -26,15 +26,17 @@ def examine(preheat, *flags, status=0, env=None):
 @pytest.mark.skipif(REAL_GPU, reason="it needs the simulator's settings")
 def test_the_doctor_says_what_there_is_and_how_to_mend_the_rest(preheat):
     sound = examine(preheat, env=WITH_GPU | {"PREHEAT_GPUSIM_DEVICE_COUNT": "2"})
-    assert list(sound) == ["cpu", "compiler", "nvrtc", "driver", "gpu 0", "gpu 1", "store", "signatures", "remote"]
+    assert ",".join(sound) == "cpu,compiler,nvrtc,driver,gpu 0,gpu 1,mpi,store,signatures,remote"
     assert {status for status, _ in sound.values()} == {"ok"} and not preheat.store.exists()
     assert "cuda:sm_90" in sound["gpu 1"][1] and re.match(r"NVRTC \D*1[23]\.", sound["nvrtc"][1])
     (preheat.folder / "file").touch()
+    (preheat.folder / "libmpi.so.40").touch()
     for flags, env, name, status, advice in (
         ((), {"CC": "absent"}, "compiler", "missing", "install GCC"),
         ((), {"CC": "false"}, "compiler", "broken", "$CC"),
         ((), WITH_GPU | {"PREHEAT_GPUSIM_DEVICE_COUNT": "0"}, "driver", "missing", "--gpus all"),
         ((), WITH_GPU | {"PREHEAT_GPUSIM_DRIVER_VERSION": "11080"}, "driver", "broken", "update the driver"),
+        ((), {"LD_LIBRARY_PATH": str(preheat.folder)}, "mpi", "missing", "openmpi-bin"),
         (("--nvrtc", "file"), {}, "nvrtc", "broken", "give libnvrtc"),
         (("--cache", "file/store"), {}, "store", "broken", "--cache"),
         (("--trusted-key", "file"), {}, "signatures", "broken", "preheat keygen"),

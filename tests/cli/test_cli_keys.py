@@ -44,6 +44,7 @@ NOT_IN_THE_KEY = {
     "--sign-key": "ci.key",
     "--remote": "remote",
     "--remote-timeout": "1m",
+    "--rank-timeout": "1m",
     "--allow-unsigned": None,
     "--push": None,
     "--nvrtc": str(NVRTC),  # the toolchain is in the variant instead

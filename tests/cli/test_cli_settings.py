@@ -24,6 +24,7 @@ SETTINGS = {
     "sign_key": [(["--sign-key", "/a.key"], "/a.key"), ("/b.key", "/b.key"), ("/c.key", "/c.key")],
     "remote": [(["--remote", "/folder"], "/folder"), ("s3://bucket/a", "s3://bucket/a"), ("oci://h/r", "oci://h/r")],
     "remote_timeout": [(["--remote-timeout", "2m"], 120), ("45", 45), (7, 7)],
+    "rank_timeout": [(["--rank-timeout", "2m"], 120), ("45", 45), (7, 7)],
     "allow_unsigned": [(["--allow-unsigned"], True), ("no", False), (True, True)],
     "nvrtc": [(["--nvrtc", "/flag"], "/flag"), ("/variable", "/variable"), ("/file", "/file")],
 }
@@ -68,6 +69,7 @@ def test_the_defaults(preheat):
         "remote": None,
         "remote_timeout": None,
         "allow_unsigned": False,
+        "rank_timeout": 600,
         "nvrtc": None,
     }
 

@@ -19,6 +19,7 @@ REAL_GPU = os.environ.get("PREHEAT_TEST_GPU") == "1"
 SETTINGS = [
     *(f"PREHEAT_{name}" for name in ("CONFIG", "READ_ONLY_CACHES", "MAX_SIZE", "SHARED", "VERIFY", "NVRTC", "TOKEN")),
     *(f"PREHEAT_{name}" for name in ("TRUSTED_KEYS", "SIGN_KEY", "REMOTE", "REMOTE_TIMEOUT", "ALLOW_UNSIGNED")),
+    "PREHEAT_RANK_TIMEOUT",
 ]
 
 

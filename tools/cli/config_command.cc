@@ -53,6 +53,7 @@ void config_command(const Arguments& arguments, Phases& /*phases*/) {
       {"remote_timeout", settings.remote_timeout,
        settings.remote_timeout ? fmt::format("{}s", *settings.remote_timeout) : ""},
       {"allow_unsigned", settings.allow_unsigned, settings.allow_unsigned ? "true" : "false"},
+      {"rank_timeout", settings.rank_timeout, fmt::format("{}s", settings.rank_timeout)},
       {"nvrtc", text_or_null(settings.nvrtc), settings.nvrtc}};
   Json json = Json::object();
   std::vector<Row> rows = {{"SETTING", "VALUE", "SOURCE"}};

@@ -10,6 +10,7 @@
 #include "cpu/usable_cpus.h"
 #include "cuda/driver.h"
 #include "cuda/gpu.h"
+#include "ranks/mpi.h"
 #include "remote/remote.h"
 
 namespace preheat::cli {
@@ -104,6 +105,10 @@ std::vector<Finding> examine_all(const Cache& cache) {
     if (tool.status == "missing" && tool.detail.find("was not found") == std::string::npos) tool.status = "broken";
   }
   examine_gpus(Finding(findings.back()), findings);
+  findings.push_back(examine("mpi", "missing", [] {
+    mpi::library();
+    return "Open MPI loads, for programs that have ranks";
+  }));
   findings.push_back(examine("store", "broken", [&] { return examine_store(cache); }));
   for (const Miss& left_out : cache.left_out()) {
     if (left_out.what() != findings.back().detail) findings.push_back({"read-only store", "broken", left_out.what()});

@@ -88,7 +88,7 @@ Explanation explain(const Cache& cache, const std::string& reference, const Quer
   Load load(cache, reference, query);
   Phases phases;
   try {
-    load.read(phases);
+    load.check(phases);
   } catch (const Error& error) {
     explanation = {.miss = reason_of(error), .message = error.what()};
     if (!explanation.miss) throw;

@@ -132,6 +132,7 @@ void add_common_flags(CLI::App& app, Arguments& arguments, Reach reach) {
   add("--remote", "remote", "URL", "s3://BUCKET/PREFIX, oci://HOST/REPOSITORY, https://HOST/PATH or a folder");
   add("--remote-timeout", "remote_timeout", "TIME", "For all its transfers (default: 1h, or 10m where it is optional)");
   add_switch("--allow-unsigned", "allow_unsigned", "With no trusted keys, take whatever code the remote has");
+  add("--rank-timeout", "rank_timeout", "TIME", "How long a rank waits for the others (default: 10m)");
 }
 
 void add_reference_and_options(CLI::App& app, Arguments& arguments) {
@@ -193,7 +194,7 @@ void add_pull_flags(CLI::App& app, Arguments& arguments) {
   add_transfer_flags(app, arguments, "A tag or a digest on the remote, or an .onnx file");
   CLI::Option* target = app.get_option("--target");
   target->description(target->get_description() + " (default: those that run here)");
-  app.add_flag("--all", arguments.all, "The variants for every target")->excludes(target);
+  app.add_flag("--all", arguments.all, "Every target's variants, and under mpirun every rank")->excludes(target);
 }
 
 void add_keygen_flags(CLI::App& app, Arguments& arguments) {

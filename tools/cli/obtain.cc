@@ -16,6 +16,7 @@
 #include "cli/text.h"
 #include "cli/tuning_file.h"
 #include "cuda/gpu.h"
+#include "serialize/ranks.h"
 
 namespace preheat::cli {
 namespace {
@@ -59,7 +60,9 @@ Obtained build(const Cache& cache, const Arguments& arguments, const BuildJob& j
     // A build keeps a blob that it finds in place, on the strength of its XXH3.
     built.stored.source = admit_blobs(cache, built.stored.source);
     // Through the stored form, so that a cold run gives the bits of a warm one.
-    return {.hit = built.source == Source::remote, .stored = built.stored, .image = read_image(built.stored)};
+    return {.hit = built.source == Source::remote,
+            .stored = built.stored,
+            .image = read_image(built.stored, Verify::changed, own_rank(built.stored))};
   } catch (const FileError& error) {
     count_failed_write(cache);
     if (error.is_disk_full()) compile_in_shared_memory();
@@ -162,6 +165,11 @@ Obtained pull_or_build(const Cache& cache, const Arguments& arguments, const Pro
     if (std::optional<Obtained> pulled = attempts.pull_and_load(*remote)) return std::move(*pulled);
   }
   if (!attempts.can_build()) attempts.give_up();
+  if (const std::optional<pb::Parallelism>& wanted = options.parallelism) {
+    // Before a long build, and not after it.
+    own_rank(mesh_of(wanted->mesh()).ranks() * std::max(static_cast<int>(wanted->stages()), 1),
+             quote(arguments.reference));
+  }
   if (only_fills_the_store(arguments) && query.inputs.empty() && !attempts.damaged()) {
     ModelSummary model = open_build_library().summarize(cache, arguments.reference);
     if (needs_its_inputs(model, options)) return {.hit = false, .unbuilt = std::move(model)};
@@ -198,6 +206,7 @@ Obtained obtain_program(const Arguments& arguments, const ProgramOptions& option
   Attempts attempts(cache, arguments, query, phases);
   std::optional<Obtained> obtained = attempts.load();
   if (!obtained) obtained = pull_or_build(cache, arguments, options, query, attempts, phases);
+  obtained->rank_timeout = cache.settings().rank_timeout;
   warn_if_untuned(options, obtained->stored.variant.request());
   return std::move(*obtained);
 }

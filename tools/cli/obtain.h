@@ -14,6 +14,7 @@ struct Obtained {
   StoredVariant stored;  // with only its request, if the store could not be written
   ProgramImage image;
   std::optional<ModelSummary> unbuilt;  // under `preheat obtain`, a model whose build must wait for its inputs
+  int64_t rank_timeout = 0;             // of the settings
 };
 
 // The options that made a variant which fits these, so that building with them gives that very one.

@@ -35,7 +35,10 @@ void import_command(const Arguments& arguments, Phases& /*phases*/) {
   for (StoredVariant& stored : package.variants)
     stored = admit(cache, std::move(stored), {.manifest = package.manifest});
   // Before the store is touched. The copies are then checked against their SHA-256.
-  for (const StoredVariant& stored : package.variants) validate_image(read_image(hold_open(stored, Verify::all)));
+  for (const StoredVariant& stored : package.variants) {
+    const StoredVariant held = hold_open(stored, Verify::all);
+    for (const int rank : all_ranks(held.variant)) validate_image(read_image(held, Verify::all, rank));
+  }
   const std::string manifest =
       publish_to_cache(cache, package.variants, {.tag = arguments.tag.value_or(""), .copy = true});
   if (arguments.json) {

@@ -3,13 +3,15 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/launcher.h"
 #include "cli/obtain.h"
 #include "cli/options.h"
 #include "cli/tensors.h"
 #include "cli/text.h"
 #include "cli/trace_file.h"
 #include "cuda/gpu.h"
-#include "loader/model.h"
+#include "loader/ranks.h"
+#include "serialize/ranks.h"
 
 namespace preheat::cli {
 namespace {
@@ -38,7 +40,7 @@ double median_run_time(Context& context, std::span<const TensorView> inputs, int
   return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
 
-void print_json(const Obtained& obtained, const Timings& timings, std::span<const TensorView> outputs) {
+void print_json(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
   Json phases = Json::object();
   for (const Phases::Phase& phase : timings.phases) phases.set(phase.name, phase.milliseconds);
   const auto output_json = [](const TensorView& output) {
@@ -48,6 +50,7 @@ void print_json(const Obtained& obtained, const Timings& timings, std::span<cons
   Json::object({{"hit", obtained.hit},
                 {"target", obtained.stored.variant.request().target()},
                 {"digest", obtained.stored.digest.empty() ? Json() : Json(obtained.stored.digest)},
+                {"ranks", ranks},
                 {"phases_ms", phases},
                 {"startup_ms", timings.start_up()},
                 {"first_run_ms", timings.first_run()},
@@ -56,22 +59,21 @@ void print_json(const Obtained& obtained, const Timings& timings, std::span<cons
       .print();
 }
 
-void print_text(const Obtained& obtained, const Timings& timings, std::span<const TensorView> outputs) {
+void print_text(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
   std::vector<Row> rows;
   for (const TensorView& output : outputs) {
     rows.push_back({printable(output.name), fmt::format("{} {}", name_of(output.dtype), describe_sizes(output.shape)),
                     preview(output)});
   }
   print_table(rows);
-  fmt::print("{} on {}: ready in {}, first run {}{}\n", obtained.hit ? "Hit" : "Built",
-             obtained.stored.variant.request().target(), format_milliseconds(timings.start_up()),
-             format_milliseconds(timings.first_run()),
+  fmt::print("{} on {}{}: ready in {}, first run {}{}\n", obtained.hit ? "Hit" : "Built",
+             obtained.stored.variant.request().target(), ranks > 1 ? fmt::format(", {} ranks", ranks) : "",
+             format_milliseconds(timings.start_up()), format_milliseconds(timings.first_run()),
              timings.steady_run ? ", steady run " + format_milliseconds(*timings.steady_run) : "");
 }
 
-}  // namespace
-
-void run_command(const Arguments& arguments, Phases& phases) {
+// Every rank has the results, and the first reports them.
+void run(const Arguments& arguments, Phases& phases) {
   if (const std::string& path = arguments.outputs_file; path.ends_with(".npy") || path.ends_with(".npz")) {
     fail(ErrorKind::invalid, "--outputs writes safetensors, which NumPy cannot load; end {} in .safetensors instead",
          quote(path));
@@ -82,8 +84,11 @@ void run_command(const Arguments& arguments, Phases& phases) {
   phases.end("inputs");
 
   Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
+  const int ranks = mesh_of(obtained.image.program).ranks();
+  const bool reports = obtained.image.program.rank() == 0;
   const std::vector<std::string> state_outputs = state_outputs_of(obtained.image.program);
-  const std::shared_ptr<const Model::Impl> loaded = load_impl(std::move(obtained.image), arguments.device, phases);
+  const std::shared_ptr<const Model::Impl> loaded =
+      load_impl(std::move(obtained.image), arguments.device, obtained.rank_timeout, phases);
   const Model model(loaded);
   Context context(model, {.threads = arguments.threads, .use_graph = !arguments.no_graph});
   phases.end("context");
@@ -98,15 +103,30 @@ void run_command(const Arguments& arguments, Phases& phases) {
   if (arguments.repeat > 0) timings.steady_run = median_run_time(context, inputs, arguments.repeat, outputs);
 
   const std::vector<TensorView> results = with_states(outputs, context, state_outputs);
-  if (!arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, results);
-  if (!arguments.trace_file.empty()) {
+  if (reports && !arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, results);
+  std::vector<LaunchTime> timeline;
+  if (!arguments.trace_file.empty()) timeline = trace_run(*loaded, arguments.threads, inputs);
+  if (reports && !arguments.trace_file.empty()) {
     const std::string device =
         model.target().starts_with("cuda:") ? find_gpu(arguments.device).value().name : "the CPU";
-    write_trace(arguments.trace_file, timings.phases, program_of(*loaded), obtained.stored.digest, device,
-                trace_run(*loaded, arguments.threads, inputs));
+    write_trace(arguments.trace_file, timings.phases, program_of(*loaded), obtained.stored.digest, device, timeline);
   }
-  (arguments.json ? print_json : print_text)(obtained, timings, results);
+  if (reports) (arguments.json ? print_json : print_text)(obtained, ranks, timings, results);
   std::fflush(stdout);  // unmapping the weights can take milliseconds; main() reports a failure
+  if (ranks > 1) wait_for_other_ranks(*loaded);
+}
+
+}  // namespace
+
+void run_command(const Arguments& arguments, Phases& phases) {
+  try {
+    run(arguments, phases);
+  } catch (const Error& error) {
+    // The launcher mixes the messages of all its processes.
+    const std::optional<JobPlace> place = launched_place();
+    if (!place || place->ranks == 1) throw;
+    fail(error.kind(), "rank {}: {}", place->rank, error.what());
+  }
 }
 
 }  // namespace preheat::cli

@@ -26,7 +26,7 @@ Holdings measure(const Store& store) {
   for (const auto& [digest, listed] : catalogue.variants) {
     holdings.pinned += listed.pinned ? 1 : 0;
     for (const pb::Blob& blob : blobs_named_by(listed.stored.variant)) {
-      if (!seen.insert(blob.sha256()).second) holdings.shared_bytes += blob.size();
+      if (!seen.insert(blob.sha256()).second && listed.stored.source->has(blob)) holdings.shared_bytes += blob.size();
     }
   }
   return holdings;

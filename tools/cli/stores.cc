@@ -116,7 +116,7 @@ std::vector<StoredVariant> select_among(const Candidates& candidates, const Argu
 std::vector<StoredVariant> select_variants(const Cache& cache, const Candidates& candidates,
                                            const Arguments& arguments) {
   std::vector<StoredVariant> variants = select_among(candidates, arguments);
-  for (StoredVariant& stored : variants) stored = hold_open(stored, cache.settings().verify);
+  for (StoredVariant& stored : variants) stored = hold_open(stored, cache.settings().verify, ranks_at_hand(stored));
   return variants;
 }
 

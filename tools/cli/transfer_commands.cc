@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/launcher.h"
+#include "cache/image.h"
 #include "cli/building.h"
 #include "cli/listing.h"
 #include "cli/lock_file.h"
@@ -79,6 +81,15 @@ std::vector<StoredVariant> keep_runnable(std::vector<StoredVariant> variants, co
                          quote(reference), built_for, to_string(best)));
 }
 
+// A process of a job that has as many ranks as the variant needs only its own.
+ChooseRanks ranks_to_pull(const Arguments& arguments) {
+  const std::optional<JobPlace> place = arguments.all ? std::nullopt : launched_place();
+  return [place](const StoredVariant& stored) {
+    const bool is_its_job = place && place->ranks == stored.variant.programs_size();
+    return is_its_job ? std::vector{place->rank} : all_ranks(stored.variant);
+  };
+}
+
 }  // namespace
 
 void push_command(const Arguments& arguments, Phases& /*phases*/) {
@@ -108,7 +119,7 @@ void pull_command(const Arguments& arguments, Phases& /*phases*/) {
     write_to_store(cache, [&] {
       const InterruptGuard guard;
       TerminalObserver observer;
-      pulled = pull(cache, remote, found, variants, name, progress_to(observer));
+      pulled = pull(cache, remote, found, variants, name, progress_to(observer), ranks_to_pull(arguments));
     });
     keep_size_limit(cache, pulled.variants, print_warning);
     return Transfer{name, pulled.manifest, pulled.variants, pulled.transferred, "from " + remote.described()};

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "base/launcher.h"
 #include "cli/building.h"
 #include "cli/tensors.h"
 #include "cli/timing_verdict.h"
@@ -116,7 +117,7 @@ void Tuner::add_rival(std::vector<Rival>& rivals, Schedules schedules, std::span
 // It is loaded each time, since a GPU may not have room for the weights of every rival.
 void Tuner::sample(const TrialProgram& program, std::span<const TensorView> inputs, Samples& samples) const {
   Phases unused;
-  const auto loaded = load_impl(program.image, options_.device, unused);
+  const auto loaded = load_impl(program.image, options_.device, kDefaultRankTimeout, unused);
   std::vector<double> milliseconds(program.image.program.kernels_size());
   for (const LaunchTime& time : trace_run(*loaded, options_.threads, inputs))
     milliseconds[time.launch->kernel()] += (time.end - time.start) / 1000;

@@ -3,6 +3,7 @@
 #include "cli/options.h"
 #include "cli/plan_facts.h"
 #include "loader/signature.h"
+#include "serialize/ranks.h"
 #include "serialize/timing.h"
 
 namespace preheat::cli {
@@ -16,7 +17,7 @@ Json tensor_json(const TensorInfo& tensor) {
 
 Json kernel_json(const pb::Kernel& kernel, bool is_cuda) {
   Json json = Json::object({{"name", kernel.name()}, {"implementation", kernel.implementation()}});
-  if (!is_cuda || kernel.on_host() || kernel.has_library_product()) return json;
+  if (!is_cuda || kernel.on_host() || !has_code(kernel)) return json;
   json.set("registers", kernel.registers());
   json.set("shared_bytes", kernel.static_shared_bytes() + kernel.dynamic_shared_bytes());
   json.set("spill_bytes", kernel.spill_bytes());

@@ -1,1 +1,3 @@
-preheat_test(graph_test SOURCES fusion_test.cc passes_test.cc USES graph_support preheat_compiler preheat_kernel)
+preheat_test(graph_test
+  SOURCES collectives_test.cc fusion_test.cc passes_test.cc
+  USES graph_support preheat_compiler preheat_kernel preheat_plan GTest::gmock)
