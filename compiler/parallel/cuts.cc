@@ -39,15 +39,23 @@ std::vector<NodeId> find_last_needs(const Graph& graph, const std::vector<bool>&
 std::vector<Place> find_places(const Graph& graph, const std::vector<bool>& floats) {
   const std::vector<NodeId> last_needs = find_last_needs(graph, floats);
   const std::vector<bool> unsendable = find_unsendable(graph);
+  const std::vector<int> uses = count_uses(graph);
   std::vector<int64_t> ending_transfers(graph.size());
   std::vector<Place> places;
   Place place;
   NodeId closed_until = -1;
+  NodeId previous = -1;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (floats[id]) continue;
     place.next = id;
     // A collective stays with what feeds it.
-    if (places.empty() || (id > closed_until && !is_collective(graph[id].op))) places.push_back(place);
+    if (places.empty() || (id > closed_until && !is_collective(graph[id].op))) {
+      // So, if it can, does a node that would fuse with it.
+      const bool fuses =
+          is_scalar_op(graph[id].op) && std::ranges::count(graph[id].operands, previous) > 0 && uses[previous] == 1;
+      places.push_back({id, place.work, fuses ? place.transfer + place.transfer / 2 : place.transfer});
+    }
+    previous = id;
     place.work += cost_of(graph, graph[id]);
     place.transfer -= ending_transfers[id];
     if (last_needs[id] < 0) continue;

@@ -52,7 +52,12 @@ std::vector<Mark> find_marks(const Names& names, const WrittenLayouts& tensors, 
       if (cut_nodes.insert(port.node).second) marks.push_back({port.name, port.node});
     }
   }
-  std::ranges::stable_sort(marks, {}, &Mark::node);
+  // Several names may stand for one value, as across an Identity.
+  std::map<std::string_view, size_t> places;
+  for (const Port& tensor : names.tensors) places.emplace(tensor.name, places.size());
+  std::ranges::stable_sort(marks, {}, [&](const Mark& mark) {
+    return std::pair(mark.node, mark.layout && places.contains(mark.name) ? places.at(mark.name) : places.size());
+  });
   return marks;
 }
 

@@ -28,14 +28,16 @@ std::vector<Role> find_roles(const Graph& graph) {
     own.has_input = node.op == Op::input;
     own.has_data = node.op == Op::weight || (own.has_input && is_float(node.dtype));
     bool is_at_hand = !is_mark(node);
+    bool touches_branch = node.condition != 1;
     for (const NodeId operand : node.operands) {
       const Ancestry& other = ancestries[operand];
       own = {std::max(own.length, other.length + 1), own.has_input || other.has_input, own.has_data || other.has_data};
+      touches_branch = touches_branch || graph[operand].condition != 1;
       is_at_hand = is_at_hand && is_made_on_demand(roles[operand]);
     }
     const bool is_in_loop = loops[id] != -1 && !(node.operands.empty() && is_static(node));
     const bool is_cheap = node.op == Op::input || node.op == Op::view || (!own.has_data && !is_contraction(node.op));
-    if (is_in_loop || node.condition != 1 || node.in_place ||
+    if (is_in_loop || touches_branch || node.in_place ||
         (is_pinned(node.op) && node.op != Op::input && !is_mark(node))) {
       roles[id] = Role::fixed;
     } else if (!is_at_hand || own.length > kLongestRecipe || (own.has_input && !is_cheap)) {

@@ -90,7 +90,18 @@ class Route {
       const bool is_free_view = node.op == Op::view && !unsendable[id] && !unsendable[node.operands[0]];
       floats[id] = joins[id] >= 0 || is_made_on_demand(roles[id]) || is_free_view;
     }
+    float_last_collectives(floats);
     return floats;
+  }
+
+  // What only completes an output is left to the stage that has its parts, which then need not travel.
+  void float_last_collectives(std::vector<bool>& floats) const {
+    std::vector<bool> feeds_a_part(graph.size());
+    for (NodeId id = graph.size(); id-- > 0;) {
+      if (is_collective(graph[id].op) && !varies[id] && !feeds_a_part[id]) floats[id] = true;
+      if (floats[id] && !feeds_a_part[id]) continue;
+      for (const NodeId operand : graph[id].operands) feeds_a_part[operand] = true;
+    }
   }
 
   // A value passes from part to part until every stage that needs it has it.

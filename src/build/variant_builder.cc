@@ -3,21 +3,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "base/libraries.h"
+#include "base/parallel.h"
 #include "build/kernel_objects.h"
 #include "build/model_queries.h"
+#include "build/rank_programs.h"
 #include "build/request_toolchain.h"
 #include "cache/admission.h"
 #include "cache/load.h"
 #include "cache/lock.h"
 #include "cache/publish.h"
+#include "ir/text.h"
+#include "plan/plan.h"
 #include "serialize/format.h"
 #include "serialize/ranks.h"
 #include "toolchain/assemble.h"
-#include "toolchain/weight_packs.h"
 
 namespace preheat {
 namespace {
@@ -37,8 +40,31 @@ DumpFunction dump_into(const std::string& folder) {
   };
 }
 
+// Stored ranks that do not match are damaged; ones that were just made are our mistake.
+void verify_own_ranks(std::span<const Compilation> stages) {
+  std::vector<pb::Program> programs;
+  for (const Compilation& stage : stages) programs.push_back(stage.program);
+  try {
+    verify_ranks(programs);
+  } catch (const Error& error) {
+    fail_internal(error.what());
+  }
+}
+
+// One rank of each stage has them all.
 int count_kernels(const StoredVariant& stored) {
-  return static_cast<int>(std::ranges::count_if(read_program(stored).kernels(), has_code));
+  const int ranks = stored.variant.programs_size();
+  const int per_stage = std::max<int>(ranks / std::max(stored.variant.request().parallelism().stages(), 1U), 1);
+  std::set<int> stages;
+  std::set<std::string> names;
+  for (const int rank : ranks_at_hand(stored)) {
+    if (!stages.insert(rank / per_stage).second) continue;
+    const pb::Program program = read_program(stored, rank);
+    for (const pb::Kernel& kernel : program.kernels()) {
+      if (has_code(kernel)) names.insert(kernel.name());
+    }
+  }
+  return static_cast<int>(names.size());
 }
 
 }  // namespace
@@ -54,13 +80,13 @@ VariantBuilder::VariantBuilder(const Cache& cache, const SourceModel& model, con
 
 BuiltVariant VariantBuilder::build() {
   if (std::optional<BuiltVariant> found = find_stored()) {
-    if (!job_.dump_folder.empty()) compile_graph(import_graph());
+    if (!job_.dump_folder.empty()) compile_stages(import_job());
     return *found;
   }
   // A bad model or a missing toolchain is refused before the store is touched.
-  Graph graph = import_graph();
+  parallel::Job job = import_job();
   if (std::optional<BuiltVariant> supplied = ask_supplier()) {
-    if (!job_.dump_folder.empty()) compile_graph(std::move(graph));
+    if (!job_.dump_folder.empty()) compile_stages(std::move(job));
     return *supplied;
   }
   toolchain();
@@ -71,10 +97,10 @@ BuiltVariant VariantBuilder::build() {
   const StoreLock lock(store, key_.substr(0, kLockNameDigits), [&] { report("waiting for another build"); });
   started_ += std::chrono::steady_clock::now() - waited_from;
   if (std::optional<BuiltVariant> found = find_stored()) {
-    if (!job_.dump_folder.empty()) compile_graph(std::move(graph));
+    if (!job_.dump_folder.empty()) compile_stages(std::move(job));
     return *found;
   }
-  return compile_and_publish(store, std::move(graph));
+  return compile_and_publish(store, std::move(job));
 }
 
 Surveyed VariantBuilder::survey() {
@@ -84,16 +110,17 @@ Surveyed VariantBuilder::survey() {
 }
 
 ProgramImage VariantBuilder::build_in_memory() {
-  Compilation compilation = compile_graph(import_graph());
+  Compilation compilation = std::move(compile_stages(import_for_one_rank(
+      "ranks start from an entry in a store, and this store cannot be written; name one that can with --cache"))[0]);
   const WritingScope writing(observer_);
   report("compiling kernels");
   return assemble(std::move(compilation), toolchain());
 }
 
 TrialProgram VariantBuilder::build_trial(const std::vector<Bytes>& weight_packs) {
-  Graph graph = import_graph();
-  TrialProgram trial = {.tolerance = tolerance_for(graph, job_.options)};
-  Compilation compilation = compile_graph(std::move(graph));
+  parallel::Job job = import_for_one_rank("tuning times a program on one device; leave out --mesh and --stages");
+  TrialProgram trial = {.tolerance = tolerance_for(job.stages[0].graph, job_.options)};
+  Compilation compilation = std::move(compile_stages(std::move(job))[0]);
   for (const auto& [key, tunable] : compilation.tunables) trial.kernels[key] = {tunable.schedules, tunable.kernels};
 
   const Store store = cache_.writable();
@@ -164,36 +191,69 @@ std::optional<BuiltVariant> VariantBuilder::ask_supplier() {
   return supplied;
 }
 
-Graph VariantBuilder::import_graph() const {
-  report("importing");
-  return model_.import(request_, job_.options.bindings);
+std::string VariantBuilder::dump_folder() const {
+  if (job_.dump_folder.empty() || job_.targets.size() == 1) return job_.dump_folder;
+  std::string name = request_.target();
+  std::ranges::replace(name, ':', '-');
+  return job_.dump_folder + "/" + name;
 }
 
-Compilation VariantBuilder::compile_graph(Graph graph) const {
-  report("optimising and planning");
-  const CompileOptions options = {.target = parse_target(request_.target()),
-                                  .precision = parse_precision(request_.precision()),
-                                  .streams = static_cast<int>(request_.streams()),
-                                  .host_level = host_kernel_level(),
-                                  .calls_cublaslt = std::ranges::count(request_.libraries(), kCublasLt) != 0,
-                                  .schedules = schedules_of(request_)};
-  std::string folder = job_.dump_folder;
-  if (!folder.empty() && job_.targets.size() > 1) {
-    std::string name = request_.target();
-    std::ranges::replace(name, ':', '-');
-    folder += "/" + name;
+parallel::Job VariantBuilder::import_job() const {
+  report("importing");
+  if (!request_.has_parallelism()) {
+    parallel::Job job;
+    job.stages.push_back({model_.import(request_, job_.options.bindings)});
+    return job;
   }
-  Compilation compilation = compile(std::move(graph), options, folder.empty() ? DumpFunction() : dump_into(folder));
-  report_unused_tuning(compilation);
-  return compilation;
+  Names names;
+  const Graph graph = model_.import(request_, job_.options.bindings, &names);
+  report("partitioning");
+  const auto dump = [&](std::string_view pass, const Graph& result) {
+    if (!job_.dump_folder.empty()) dump_into(dump_folder())(fmt::format("{}.txt", pass), to_text(result));
+  };
+  parallel::Job job = parallel::parallelize(graph, names, parallel_options(request_.parallelism()), dump);
+  for (const std::string& warning : job.warnings) observer_.warn(warning);
+  return job;
+}
+
+parallel::Job VariantBuilder::import_for_one_rank(std::string_view refusal) const {
+  parallel::Job job = import_job();
+  if (job.stages[0].graph.mesh.ranks() > 1) fail(ErrorKind::invalid, "{}", refusal);
+  return job;
+}
+
+std::vector<Compilation> VariantBuilder::compile_stages(parallel::Job job) const {
+  report("optimising and planning");
+  const pb::Parallelism& parallelism = request_.parallelism();
+  const CompileOptions options = {
+      .target = parse_target(request_.target()),
+      .precision = parse_precision(request_.precision()),
+      .streams = static_cast<int>(request_.streams()),
+      .host_level = host_kernel_level(),
+      .calls_cublaslt = std::ranges::count(request_.libraries(), kCublasLt) != 0,
+      .schedules = schedules_of(request_),
+      .bucket_bytes = parallelism.has_bucket_bytes() ? parallelism.bucket_bytes() : kDefaultBucketBytes,
+      .bucket_ends = {parallelism.bucket_ends().begin(), parallelism.bucket_ends().end()}};
+  std::vector<Compilation> stages(job.stages.size());
+  parallel_for(stages.size(), [&](size_t i) {
+    const std::string folder = dump_folder() + (stages.size() > 1 ? fmt::format("/stage-{}", i) : "");
+    stages[i] =
+        compile(std::move(job.stages[i].graph), options, job_.dump_folder.empty() ? DumpFunction() : dump_into(folder));
+    describe_pipeline(job.stages[i], parallelism, stages[i].program);
+  });
+  if (!stages[0].program.mesh().empty()) verify_own_ranks(stages);
+  report_unused_tuning(stages);
+  return stages;
 }
 
 // A file may serve many models, so records of other kernels are worth a word only where there are no others.
-void VariantBuilder::report_unused_tuning(const Compilation& compilation) const {
+void VariantBuilder::report_unused_tuning(std::span<const Compilation> stages) const {
+  std::map<std::string, Tunable> tunables;
+  for (const Compilation& stage : stages) tunables.insert(stage.tunables.begin(), stage.tunables.end());
   bool any_applies = request_.tuning().empty();
   for (const pb::TuningRecord& record : request_.tuning()) {
-    const auto found = compilation.tunables.find(record.kernel());
-    if (found == compilation.tunables.end()) continue;
+    const auto found = tunables.find(record.kernel());
+    if (found == tunables.end()) continue;
     any_applies = true;
     const std::vector<std::string>& offered = found->second.schedules;
     if (std::ranges::count(offered, record.schedule()) > 0) continue;
@@ -219,20 +279,26 @@ std::vector<std::string> VariantBuilder::compile_kernels(const Store& store, con
   return std::move(found.objects);
 }
 
-void VariantBuilder::write_weights(Compilation& compilation, Transaction& transaction) const {
-  const std::vector<uint64_t> sizes = lay_out_weights(compilation);
-  const uint64_t total = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
-  uint64_t done = 0;
-  uint64_t in_pack = 0;
-  write_weight_packs(compilation, sizes, [&](size_t pack, std::string_view piece) {
-    report("writing weights (MiB)", done >> 20, total >> 20);
-    transaction.append_to_pack(piece);
-    done += piece.size();
-    in_pack += piece.size();
-    if (in_pack < sizes[pack]) return;
-    *compilation.program.add_weight_packs() = transaction.finish_pack();
-    in_pack = 0;
-  });
+void VariantBuilder::write_code(std::span<Compilation> stages, Transaction& transaction, BuiltVariant& built) {
+  const Compilation all = merge_kernels(stages);
+  const std::vector<std::string> compiled = compile_kernels(transaction.store(), all, built);
+  std::map<std::string_view, const std::string*> by_name;
+  for (int i = 0; i < std::ssize(compiled); ++i) by_name[all.program.kernels(i).name()] = &compiled[i];
+
+  report("linking");
+  // Linking for CUDA also fills in the program, and takes no time.
+  const bool is_cpu = parse_target(request_.target()).device == DeviceKind::cpu;
+  std::map<std::set<std::string>, pb::Blob> linked;
+  for (Compilation& stage : stages) {
+    std::set<std::string> names;
+    std::vector<std::string> objects;
+    for (int i = 0; i < std::ssize(stage.sources); ++i)
+      objects.push_back(*by_name.at(*names.insert(stage.program.kernels(i).name()).first));
+    if (!is_cpu || !linked.contains(names))
+      linked[names] = transaction.add_blob(toolchain().link(objects, stage.program));
+    *stage.program.mutable_code() = linked.at(names);
+    stage.program.set_format_version(kFormatVersion);
+  }
 }
 
 pb::Variant VariantBuilder::describe_variant(Transaction& transaction) {
@@ -248,26 +314,26 @@ pb::Variant VariantBuilder::describe_variant(Transaction& transaction) {
   return variant;
 }
 
-BuiltVariant VariantBuilder::compile_and_publish(const Store& store, Graph graph) {
+BuiltVariant VariantBuilder::compile_and_publish(const Store& store, parallel::Job job) {
   BuiltVariant built = {.miss = unusable_ ? *unusable_ : explain_absence(cache_, request_), .source = Source::compiler};
-  Compilation compilation = compile_graph(std::move(graph));
-  pb::Program& program = compilation.program;
-  program.set_format_version(kFormatVersion);
+  const std::string strategy = job.strategy;
+  std::vector<Compilation> stages = compile_stages(std::move(job));
 
   const WritingScope writing(observer_);
   Transaction transaction(store, [&] { report("waiting for the store"); });
-  const std::vector<std::string> objects = compile_kernels(store, compilation, built);
-  report("linking");
-  *program.mutable_code() = transaction.add_blob(toolchain().link(objects, program));
-  write_weights(compilation, transaction);
+  write_code(stages, transaction, built);
+  const std::vector<pb::Program> ranks = write_ranks(stages, transaction, [&](uint64_t done, uint64_t total) {
+    report("writing weights (MiB)", done >> 20, total >> 20);
+  });
 
   report("publishing");
   pb::Variant variant = describe_variant(transaction);
+  variant.set_strategy(strategy);
   model_.files().confirm_unchanged(Memo(store));
   pb::Entry entry;
   entry.set_model_name(model_.name());
   entry.set_build_milliseconds((std::chrono::steady_clock::now() - started_) / std::chrono::milliseconds(1));
-  built.stored = publish_variant(transaction, program, std::move(variant), std::move(entry));
+  built.stored = publish_variant(transaction, ranks, std::move(variant), std::move(entry));
   return built;
 }
 

@@ -7,6 +7,7 @@
 #include "build/source_model.h"
 #include "cache/transaction.h"
 #include "compile.h"
+#include "parallel/parallelize.h"
 #include "toolchain/toolchain.h"
 
 namespace preheat {
@@ -43,13 +44,17 @@ class VariantBuilder {
   Wanted wanted();
   std::optional<BuiltVariant> find_stored();
   std::optional<BuiltVariant> ask_supplier();
-  Graph import_graph() const;
-  Compilation compile_graph(Graph graph) const;
-  void report_unused_tuning(const Compilation& compilation) const;
+  std::string dump_folder() const;
+  // A model for one device is a job of one stage.
+  parallel::Job import_job() const;
+  // For what has no room for a program for each rank.
+  parallel::Job import_for_one_rank(std::string_view refusal) const;
+  std::vector<Compilation> compile_stages(parallel::Job job) const;
+  void report_unused_tuning(std::span<const Compilation> stages) const;
   std::vector<std::string> compile_kernels(const Store& store, const Compilation& compilation, BuiltVariant& built);
-  void write_weights(Compilation& compilation, Transaction& transaction) const;
+  void write_code(std::span<Compilation> stages, Transaction& transaction, BuiltVariant& built);
   pb::Variant describe_variant(Transaction& transaction);
-  BuiltVariant compile_and_publish(const Store& store, Graph graph);
+  BuiltVariant compile_and_publish(const Store& store, parallel::Job job);
 
   const Cache& cache_;
   const SourceModel& model_;

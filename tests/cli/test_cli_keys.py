@@ -29,8 +29,19 @@ IN_THE_KEY = {
     "--precision": "bf16",
     "--streams": "2",
     "--tuning": "tuning.json",
+    "--mesh": "data=1",
+    "--micro-batches": "2",
+    "--bucket-size": "1M",
+    "--bucket-end": "3",
 }
 IN_A_CUDA_KEY = {"--library": "cublaslt"}
+# Each changes the key of the flags beside it, which it needs. A `run` would need a job too.
+IN_THE_KEY_OF_RANKS = {
+    "--sharding": ("plan.json", {"--mesh": "data=2"}),
+    "--stages": ("2", {}),
+    "--chunks": ("2", {"--stages": "2"}),
+    "--cut": ("Relu_0_0", {"--stages": "2"}),
+}
 # None stands for a flag without a value.
 NOT_IN_THE_KEY = {
     "--json": None,
@@ -63,14 +74,14 @@ NOT_IN_THE_KEY = {
 }
 BUILD_NOTHING = {"--help", "--require-hit", "--check"}
 # Their own tests compare their digests with those of a plain build.
-BUILD_ANOTHER_WAY = {"--file", "--shard", "--server"}
+BUILD_ANOTHER_WAY = {"--file", "--shard", "--server", "--export-strategy"}
 
 
 def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_path):
     network = Model()
     network.output(network.Reshape(network.Relu(network.input("x", ["batch", 4])), "to"), "y")
     network.input("to", [2], np.int64)
-    network.output(network.Neg(network.input("count", [1])), "next")
+    network.output(network.Neg(network.Exp(network.Sin(network.input("count", [1])))), "next")
     network.save(tmp_path / "model.onnx")
     x = np.ones((2, 4), np.float32)
     for name, array in (("flat", np.array([1, -1])), ("column", np.array([-1, 1])), ("x", x)):
@@ -81,6 +92,7 @@ def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_pat
     records = [{"target": target, "kernel": "matmul", "schedule": "default"} for target in targets]
     (tmp_path / "tuning.json").write_text(json.dumps({"version": 1, "records": records}))
     (tmp_path / "config.json").write_text('{"verify": "code"}')
+    (tmp_path / "plan.json").write_text('{"tensors": {"x": [null, "data"]}}')
     preheat.call("keygen", "ci")
 
     def build_afresh(command, change):
@@ -96,9 +108,11 @@ def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_pat
         return variant["key"], variant["digest"]
 
     base = build_afresh("build", {})
+    for flag, (value, beside) in IN_THE_KEY_OF_RANKS.items():
+        assert build_afresh("build", beside | {flag: value})[0] != build_afresh("build", beside)[0], flag
     for command in ("build", "run"):
         flags = help_flags(preheat, command) - BUILD_NOTHING - BUILD_ANOTHER_WAY
-        unknown = flags - {*IN_THE_KEY, *IN_A_CUDA_KEY, *NOT_IN_THE_KEY}
+        unknown = flags - {*IN_THE_KEY, *IN_A_CUDA_KEY, *IN_THE_KEY_OF_RANKS, *NOT_IN_THE_KEY}
         assert not unknown, "say in this file whether a new flag is in the key"
         cuda = {"--target": "cuda:sm_80"}
         assert build_afresh(command, cuda | IN_A_CUDA_KEY)[0] != build_afresh(command, cuda)[0]

@@ -52,7 +52,7 @@ def branches(preheat):
 
 
 def column(page, title):
-    index = page.locator("th").all_text_contents().index(title)
+    index = page.locator("#columns th").all_text_contents().index(title)
     return page.eval_on_selector_all(f"#rows td:nth-child({index + 1})", "cells => cells.map(cell => cell.title)")
 
 
@@ -148,6 +148,20 @@ def test_a_program_without_kernels_has_a_page(show, preheat):
     model.output(model.input("x", [0]), "y")
     preheat.call("build", model.save(preheat.folder / "empty.onnx"), *CPU)
     assert "y: f32 [0]" in show("empty.onnx").text_content("#signature")
+
+
+def test_it_shows_the_ranks_and_the_pipeline(show, preheat, branches):
+    assert not show("branches").locator("#ranks").is_visible()
+    flags = "--dim", "batch=1..512", "--mesh", "data=2", "--stages", "2", "--micro-batches", "3"
+    preheat.call("build", "m.onnx", *CPU, *flags, "--tag", "spread")
+    [variant] = preheat.json("inspect", "spread")["variants"]
+    page = show("spread")
+    assert page.locator("#rank-table tr").count() == 1 + 4 and "stage 1, data 0" in page.text_content("#rank-table")
+    assert page.locator("#stages b").all_text_contents() == ["0", "1", "2"] * 2
+    assert f"{100 * variant['pipeline']['idle_share']:.0f}% idle" in page.text_content("#pipeline-note")
+    for index, stage in enumerate(variant["stages"]):
+        page.select_option("#variant", index=index)
+        assert column(page, "Kernel") == [launch["kernel"] for launch in stage["launches"]]
 
 
 def test_graphviz_reads_the_kernel_graph(preheat, branches):

@@ -3,6 +3,7 @@
 #include "cli/build_project.h"
 #include "cli/build_steps.h"
 #include "cli/building.h"
+#include "cli/parallel_options.h"
 #include "cli/plan_facts.h"
 #include "cli/remotes.h"
 #include "cli/stores.h"
@@ -29,7 +30,9 @@ void print_result(const BuildResult& result, const std::optional<Transfer>& push
   const std::string reference = arguments.package
                                     ? shell_word(*arguments.package)
                                     : arguments.tag.value_or(abbreviate(result.manifest)) + store_flags(arguments);
-  fmt::print("Done in {}. To run it: preheat run {} --random-inputs\n", format_milliseconds(milliseconds), reference);
+  const int ranks = result.variants[0].stored.variant.programs_size();
+  fmt::print("Done in {}. To run it: {}preheat run {} --random-inputs\n", format_milliseconds(milliseconds),
+             ranks > 1 ? fmt::format("mpirun -n {} ", ranks) : "", reference);
 }
 
 }  // namespace
@@ -42,10 +45,12 @@ void build_command(const Arguments& arguments, Phases& phases) {
   if (arguments.tag) check_new_tag(cache, *arguments.tag);
   if (arguments.checks) return check_builds(cache, {arguments}, arguments.json);
   if (arguments.package) require_package_name(*arguments.package);
+  if (arguments.strategy_file) require_strategy_file(arguments);
   const auto remote = arguments.pushes ? std::optional(open_remote_store(cache.settings())) : std::nullopt;
 
   const BuildResult result = build(cache, arguments);
   if (arguments.package) save_package(cache, *arguments.package, variants_of(result.variants));
+  if (arguments.strategy_file) write_strategy(*arguments.strategy_file, result.variants[0].stored.variant);
   std::optional<Transfer> pushed;
   if (remote) pushed = push_variants(cache, *remote, variants_of(result.variants), {.tag = arguments.tag.value_or("")});
   phases.end("build");

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/error.h"
+#include "cache/parallelism.h"
 #include "cache/request.h"
 #include "cache/units.h"
 #include "serialize/format.h"
@@ -14,6 +15,7 @@ constexpr int kMostThreads = 1024;
 constexpr int kMostQueued = 100'000;
 constexpr int kMostRepeats = 100'000'000;
 constexpr const char* kReferenceHelp = "An .onnx file, a tag, a digest (or the start of one), or a .heat package";
+constexpr const char* kPickGroup = "To pick among the variants (default: all of them)";
 constexpr const char* kSettingsGroup = "Settings (see `preheat config`)";
 
 // Each use of the flag takes one value, so a file name may follow it.
@@ -25,10 +27,34 @@ CLI::Option* add_repeated(CLI::App& app, const char* flag, std::vector<std::stri
 // The options of a program either ask for one, and then have defaults, or pick among those that are stored.
 enum class Purpose { ask, pick };
 
+void add_parallel_options(CLI::App& app, Arguments& arguments, const char* group) {
+  const auto add_number = [&](const char* flag, std::optional<int>& value, const char* form, int most,
+                              const char* help) {
+    app.add_option(flag, value, help)->type_name(form)->check(CLI::Range(1, most).description(""))->group(group);
+  };
+  app.add_option("--mesh", arguments.mesh, "The ranks, along named axes")->type_name("AXIS=N,...")->group(group);
+  app.add_option("--sharding", arguments.sharding, "How tensors lie on the mesh; otherwise the batch is split")
+      ->type_name("PLAN.json|auto")
+      ->group(group);
+  add_number("--stages", arguments.stages, "S", kMostParts, "A pipeline of this many meshes");
+  add_number("--chunks", arguments.chunks, "V", kMostParts, "The parts of the model that each stage has");
+  add_number("--micro-batches", arguments.micro_batches, "M", kMostMicroBatches,
+             "The parts that the batch goes through in");
+  add_repeated(app, "--cut", arguments.cuts, "TENSOR", "End a part of the pipeline there; * matches")->group(group);
+  app.add_option("--bucket-size", arguments.bucket_size, "The size that closes a bucket of collectives; 0 makes none")
+      ->type_name("SIZE")
+      ->group(group);
+  app.add_option("--bucket-end", arguments.bucket_ends, "Close a bucket at this collective instead")
+      ->type_name("INDEX")
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()).description(""))
+      ->group(group);
+}
+
 void add_program_options(CLI::App& app, Arguments& arguments, Purpose purpose) {
   const auto place = [&](CLI::Option* option, const char* fallback = nullptr) {
     if (purpose == Purpose::pick) {
-      option->group("To pick among the variants (default: all of them)");
+      option->group(kPickGroup);
     } else if (fallback != nullptr) {
       option->description(fmt::format("{} (default: {})", option->get_description(), fallback));
     }
@@ -57,6 +83,7 @@ void add_program_options(CLI::App& app, Arguments& arguments, Purpose purpose) {
             ->type_name("N")
             ->check(CLI::Range(1, static_cast<int>(kMostStreams)).description("")),
         "4 on CUDA, 1 on the CPU");
+  add_parallel_options(app, arguments, purpose == Purpose::pick ? kPickGroup : "For many devices");
 }
 
 void add_count(CLI::App& app, const char* flag, int& value, int least, int most, const char* help) {
@@ -154,15 +181,18 @@ void add_build_flags(CLI::App& app, Arguments& arguments) {
   CLI::Option* dump =
       app.add_option("--dump-ir", arguments.dump_folder, "Write each intermediate form and kernel there")
           ->type_name("DIR");
+  CLI::Option* strategy =
+      app.add_option("--export-strategy", arguments.strategy_file, "Write the layouts and groups, for --sharding")
+          ->type_name("FILE.json");
   CLI::Option* file =
       add_repeated(app, "-f,--file", arguments.files, "PROJECT.json", "Build all that it lists, and write a lock file")
-          ->excludes(package, dump);
+          ->excludes(package, dump, strategy);
   app.add_option("--shard", arguments.shard, "Only the I-th of N parts of its tags")->type_name("I/N")->needs(file);
   CLI::Option* push = app.add_flag("--push", arguments.pushes, "Push the result to the remote");
   CLI::Option* server =
       app.add_option("--server", arguments.server, "Have `preheat serve` there build it")->type_name("URL");
   app.add_flag("--check", arguments.checks, "Build nothing: exit with status 3 if anything would be built")
-      ->excludes(package, dump, push, server);
+      ->excludes(package, dump, strategy, push, server);
 }
 
 void add_inspect_flags(CLI::App& app, Arguments& arguments) {

@@ -11,6 +11,7 @@
 #include "cli/variant_facts.h"
 #include "loader/signature.h"
 #include "remote/find.h"
+#include "serialize/ranks.h"
 #include "serialize/timing.h"
 
 namespace preheat::cli {
@@ -18,7 +19,19 @@ namespace {
 
 constexpr size_t kNodesShown = 3;
 
-void print_variant(const StoredVariant& stored, const pb::Program& program) {
+void print_launches(const pb::Program& program) {
+  std::vector<Row> launches = {{"LAUNCH", "STREAM", "KERNEL", "NODES"}};
+  for (const pb::Launch& launch : program.plan().launches()) {
+    launches.push_back({std::to_string(launches.size() - 1), std::to_string(launch.stream()),
+                        printable(program.kernels(static_cast<int>(launch.kernel())).name()),
+                        list_names(nodes_of(program, launch), kNodesShown)});
+  }
+  print_table(launches, "  ");
+}
+
+void print_variant(const StoredVariant& stored) {
+  const StagePrograms stages = read_stages(stored);
+  const pb::Program& program = stages.begin()->second;
   const pb::Request& request = stored.variant.request();
   const pb::Plan& plan = program.plan();
   std::vector<Row> facts;
@@ -44,6 +57,10 @@ void print_variant(const StoredVariant& stored, const pb::Program& program) {
     if (const size_t at = kernel.implementation().find(kMark); at != std::string::npos)
       facts.push_back({"tuned", printable(kernel.name() + ": " + kernel.implementation().substr(at + kMark.size()))});
   }
+  if (!program.mesh().empty()) {
+    facts.push_back(
+        {"mesh", fmt::format("{}; the next lines are of rank {}", to_string(mesh_of(program)), program.rank())});
+  }
   facts.push_back({"weights", format_bytes(weight_bytes(program))});
   facts.push_back({"arena", fmt::format("{} (lower bound {})", format_bytes(plan.arena_bytes()),
                                         format_bytes(plan.arena_lower_bound_bytes()))});
@@ -58,15 +75,11 @@ void print_variant(const StoredVariant& stored, const pb::Program& program) {
   for (const std::string& cost : costs_of(program)) facts.push_back({"note", cost});
   fmt::print("{}  {}\n", printable(program.target()), stored.digest);
   print_table(facts, "  ");
-
-  std::vector<Row> launches = {{"LAUNCH", "STREAM", "KERNEL", "NODES"}};
-  for (const pb::Launch& launch : plan.launches()) {
-    launches.push_back({std::to_string(launches.size() - 1), std::to_string(launch.stream()),
-                        printable(program.kernels(static_cast<int>(launch.kernel())).name()),
-                        list_names(nodes_of(program, launch), kNodesShown)});
+  print_ranks(stages);
+  for (const auto& [stage, own] : stages) {
+    fmt::print("\n{}", request.parallelism().stages() > 1 ? fmt::format("  Stage {}:\n", stage) : "");
+    print_launches(own);
   }
-  fmt::print("\n");
-  print_table(launches, "  ");
 }
 
 }  // namespace
@@ -110,7 +123,7 @@ void inspect_command(const Arguments& arguments, Phases& /*phases*/) {
     if (arguments.json) fail(ErrorKind::invalid, "--dot and --json each take the output; give one");
     print_kernel_graph(variants);
   } else if (arguments.json) {
-    const auto to_json = [&](const StoredVariant& one) { return variant_json(one, read_program(one)); };
+    const auto to_json = [&](const StoredVariant& one) { return variant_json(one, read_stages(one)); };
     Json json = Json::object({{"manifest", candidates.manifest.empty() ? Json() : Json(candidates.manifest)},
                               {"variants", Json::array(variants, to_json)}});
     if (!verdicts.empty()) json.set("for", Json::array(verdicts, verdict_json));
@@ -122,7 +135,7 @@ void inspect_command(const Arguments& arguments, Phases& /*phases*/) {
   } else {
     for (const StoredVariant& stored : variants) {
       if (&stored != variants.data()) fmt::print("\n");
-      print_variant(stored, read_program(stored));
+      print_variant(stored);
     }
   }
   require_all_run(verdicts);

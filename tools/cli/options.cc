@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/libraries.h"
 #include "cli/custom_op_file.h"
+#include "cli/parallel_options.h"
 #include "cli/tuning_file.h"
 #include "cuda/gpu.h"
 
@@ -92,6 +93,7 @@ ParsedOptions parse_options(const Arguments& arguments) {
   options.streams = arguments.streams;
   options.kept = {arguments.kept.begin(), arguments.kept.end()};
   options.max_trips = arguments.max_trips;
+  options.parallelism = parse_parallelism(arguments);
   for (const std::string& word : arguments.libraries) options.libraries.insert(parse_library(word));
   for (const std::string& word : arguments.states) {
     const auto [output, input] = split_at(word, word.find('='), "--state", "'present.*=past_key_values.*'");
@@ -121,7 +123,7 @@ bool has_program_options(const Arguments& arguments) {
   return !arguments.targets.empty() || !arguments.dims.empty() || !arguments.shapes.empty() ||
          !arguments.bindings.empty() || !arguments.kept.empty() || !arguments.states.empty() ||
          !arguments.custom_ops.empty() || !arguments.libraries.empty() || !arguments.tuning_files.empty() ||
-         arguments.max_trips || arguments.precision || arguments.streams;
+         arguments.max_trips || arguments.precision || arguments.streams || has_parallel_options(arguments);
 }
 
 std::vector<TargetChoice> all_targets(const Arguments& arguments) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "cache/parallelism.h"
 #include "cli/options.h"
 #include "cli/strict_json.h"
 #include "cli/text.h"
@@ -90,6 +91,22 @@ void read_states(const json& value, Entry& entry) {
   entry.arguments.states = assignments_in(value, R"({"present.*": "past_key_values.*"})", text_in);
 }
 
+// As on the command line: an object's fields have no order, and the axes do.
+void read_mesh(const json& value, Entry& entry) {
+  if (!value.is_string()) fail(ErrorKind::invalid, R"(it needs a string, such as "data=2,model=2")");
+  entry.arguments.mesh = value.get<std::string>();
+}
+
+void read_sharding(const json& value, Entry& entry) {
+  entry.arguments.sharding = value == "auto" ? "auto" : entry.locate(text_in(value));
+}
+
+void read_bucket_ends(const json& value, Entry& entry) {
+  entry.arguments.bucket_ends.clear();
+  for (const json& end : value.is_array() ? value : json::array({value}))
+    entry.arguments.bucket_ends.push_back(number_in(end, 0, std::numeric_limits<int>::max()));
+}
+
 struct Field {
   const char* name;
   void (*read)(const json&, Entry&);
@@ -108,6 +125,15 @@ constexpr Field kOptions[] = {
     {"libraries", [](const json& value, Entry& entry) { entry.arguments.libraries = list_in(value); }},
     {"tuning", [](const json& value, Entry& entry) { entry.arguments.tuning_files = paths_in(value, entry); }},
     {"max_trips", [](const json& value, Entry& entry) { entry.arguments.max_trips = number_in(value, 2, kMostTrips); }},
+    {"mesh", read_mesh},
+    {"sharding", read_sharding},
+    {"stages", [](const json& value, Entry& entry) { entry.arguments.stages = number_in(value, 1, kMostParts); }},
+    {"chunks", [](const json& value, Entry& entry) { entry.arguments.chunks = number_in(value, 1, kMostParts); }},
+    {"micro_batches",
+     [](const json& value, Entry& entry) { entry.arguments.micro_batches = number_in(value, 1, kMostMicroBatches); }},
+    {"cuts", [](const json& value, Entry& entry) { entry.arguments.cuts = list_in(value); }},
+    {"bucket_size", [](const json& value, Entry& entry) { entry.arguments.bucket_size = word_in(value); }},
+    {"bucket_ends", read_bucket_ends},
 };
 
 void read_options(const json& object, std::vector<std::string_view> other_fields, Entry& entry) {

@@ -32,16 +32,18 @@ uint64_t weight_bytes(const pb::Program& program) {
   return bytes;
 }
 
-Json variant_json(const StoredVariant& stored, const pb::Program& program) {
+Json program_json(const StoredVariant& stored, const pb::Program& program) {
   const pb::Request& request = stored.variant.request();
   const pb::Plan& plan = program.plan();
   const bool is_cuda = program.target().starts_with("cuda:");
   const auto launch_json = [&](const pb::Launch& launch) {
-    return Json::object({{"kernel", program.kernels(static_cast<int>(launch.kernel())).name()},
-                         {"stream", launch.stream()},
-                         {"nodes", Json::array(nodes_of(program, launch))},
-                         {"flops", launch.flops()},
-                         {"bytes", launch.bytes()}});
+    Json json = Json::object({{"kernel", program.kernels(static_cast<int>(launch.kernel())).name()},
+                              {"stream", launch.stream()},
+                              {"nodes", Json::array(nodes_of(program, launch))},
+                              {"flops", launch.flops()},
+                              {"bytes", launch.bytes()}});
+    if (collective_of(program, launch) != nullptr) json.set("collective", collective_json(program, launch));
+    return json;
   };
   return Json::object(
       {{"target", program.target()},
@@ -65,6 +67,18 @@ Json variant_json(const StoredVariant& stored, const pb::Program& program) {
        {"kernels",
         Json::array(program.kernels(), [&](const pb::Kernel& kernel) { return kernel_json(kernel, is_cuda); })},
        {"launches", Json::array(plan.launches(), launch_json)}});
+}
+
+Json variant_json(const StoredVariant& stored, const StagePrograms& stages) {
+  Json json = program_json(stored, stages.begin()->second);
+  add_ranks(json, stored.variant, stages);
+  if (stored.variant.request().parallelism().stages() <= 1) return json;
+  json.set("stages", Json::array(stages, [&](const auto& stage) {
+             Json one = program_json(stored, stage.second);
+             one.set("stage", stage.first);
+             return one;
+           }));
+  return json;
 }
 
 }  // namespace preheat::cli

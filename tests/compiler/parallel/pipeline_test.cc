@@ -74,6 +74,12 @@ TEST(Pipeline, ASkipConnectionGoesNoFurtherThanItsLastStage) {
   EXPECT_EQ(find_job_difference(chain(8), job, {3}), "");
 }
 
+TEST(Pipeline, AnEarlyOutputIsGatheredByTheStageThatMakesIt) {
+  const Job job = parallelize(chain(8), {mesh_of(2, 0), "", {2, 1, 1}, {"t8"}});
+  EXPECT_EQ(collectives_of(job.stages[0].graph), "send send broadcast all_gather broadcast");
+  EXPECT_EQ(find_job_difference(chain(8), job, {4}), "");
+}
+
 TEST(Pipeline, MixesWithDataAndTensorParallelism) {
   const Specimen specimen = transformer({.layers = 4, .fuses_projections = true, .merges_heads = true});
   const Job job = parallelize(specimen, {mesh_of(2, 2), "auto", {2, 2, 3}});

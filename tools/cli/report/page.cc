@@ -26,6 +26,9 @@ constexpr std::string_view kStyle =
 constexpr std::string_view kCharts =
 #include "charts.js.inc"
     ;
+constexpr std::string_view kRanks =
+#include "ranks.js.inc"
+    ;
 constexpr std::string_view kScript =
 #include "page.js.inc"
     ;
@@ -97,24 +100,29 @@ void write_report(const std::string& path, const std::string& title, std::span<c
     fail(ErrorKind::invalid, "the trace {} is of another variant, {}; inspect that one, or trace this one",
          quote(trace_path), trace->variant.empty() ? "which was not stored" : printable(abbreviate(trace->variant)));
   }
-  const auto to_json = [&](const StoredVariant& stored) {
-    const pb::Program program = read_program(stored);
-    validate_program(program);
-    Json json = variant_json(stored, program);
-    const auto driver = static_cast<int>(program.min_driver_version());
-    json.set("driver", driver > 0 ? Json(describe_driver(driver)) : Json());
-    json.set("schedule", schedule_json(program.plan()));
-    json.set("buffers", arena_json(program.plan()));
-    json.set("trace",
-             trace && trace->variant == stored.digest ? trace_json(*trace, program.plan(), trace_path) : Json());
-    return json;
-  };
-  const std::string data =
-      as_script_text(Json::object({{"title", title}, {"variants", Json::array(variants, to_json)}}));
+  // The page shows one program at a time, so each stage is an item.
+  Json items = Json::array();
+  for (const StoredVariant& stored : variants) {
+    const StagePrograms stages = read_stages(stored);
+    for (const auto& [stage, program] : stages) {
+      validate_program(program);
+      Json json = program_json(stored, program);
+      if (stage == stages.begin()->first) add_ranks(json, stored.variant, stages);
+      const auto driver = static_cast<int>(program.min_driver_version());
+      const bool is_traced = trace && trace->variant == stored.digest && stage == 0;
+      json.set("stage", stored.variant.request().parallelism().stages() > 1 ? Json(stage) : Json());
+      json.set("driver", driver > 0 ? Json(describe_driver(driver)) : Json());
+      json.set("schedule", schedule_json(program.plan()));
+      json.set("buffers", arena_json(program.plan()));
+      json.set("trace", is_traced ? trace_json(*trace, program.plan(), trace_path) : Json());
+      items.append(json);
+    }
+  }
+  const std::string data = as_script_text(Json::object({{"title", title}, {"variants", items}}));
   try {
     write_file(user_file_system(), path,
                fmt::format(fmt::runtime(kPage), fmt::arg("style", kStyle), fmt::arg("data", data),
-                           fmt::arg("charts", kCharts), fmt::arg("script", kScript)));
+                           fmt::arg("charts", kCharts), fmt::arg("ranks", kRanks), fmt::arg("script", kScript)));
   } catch (const FileError& error) {
     fail(ErrorKind::invalid, "{}; give --html a file that can be written", error.what());
   }

@@ -213,6 +213,7 @@ function search() {
 
 function showVariant(variant) {
   describe(variant);
+  showRanks(report.variants.find(({ digest }) => digest === variant.digest));
   const launches = (view.launches = readLaunches(variant));
   const slices = readSlices(variant, launches);
   const end = slices.reduce((last, slice) => Math.max(last, slice.end), 0) || 1;
@@ -228,7 +229,7 @@ function showVariant(variant) {
 
 document.title = `${report.title} - Preheat`;
 byId("title").textContent = report.title;
-byId("variant").append(...report.variants.map(({ target, digest }) => element("option", `${target} ${digest.slice(0, 12)}`)));
+byId("variant").append(...report.variants.map(({ target, digest, stage }) => element("option", `${target} ${digest.slice(0, 12)}${stage === null ? "" : `, stage ${stage}`}`)));
 byId("variant").selectedIndex = Math.max(0, report.variants.findIndex((variant) => variant.trace));
 byId("variant").onchange = () => showVariant(report.variants[byId("variant").selectedIndex]);
 byId("search").oninput = search;
