@@ -55,6 +55,22 @@ bool Propagation::decide_summed(NodeId id, int mesh_axis) {
   return false;
 }
 
+void Propagation::claim_layer(NodeId id, int mesh_axis) {
+  const auto is_variable = [&](NodeId operand) { return roles_[operand] != Role::constant; };
+  for (Share work = work_of(id, mesh_axis); work.is_split();) {
+    const Node& node = graph_[id];
+    const auto wanted = operand_shares(graph_, node, work, graph_.mesh.axes[mesh_axis].size);
+    if (!wanted || std::ranges::count_if(node.operands, is_variable) != 1) return;
+    const size_t source = std::ranges::find_if(node.operands, is_variable) - node.operands.begin();
+    if (is_contraction(node.op)) {
+      if ((*wanted)[source].is_whole()) decide(id, mesh_axis, work);
+      return;
+    }
+    id = node.operands[source];
+    work = (*wanted)[source];
+  }
+}
+
 void Propagation::spread(int mesh_axis) {
   while (take_step(mesh_axis)) {
   }

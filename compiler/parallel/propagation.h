@@ -28,6 +28,10 @@ class Propagation {
   // Splits what the node sums over, if it sums over anything that the ranks divide.
   bool decide_summed(NodeId id, int mesh_axis);
 
+  // Where a split of this node is one of the columns of the layer that it comes from, decides that layer now, so that
+  // the layer's input cannot have it split another way.
+  void claim_layer(NodeId id, int mesh_axis);
+
   // Carries the decisions on one mesh axis to users, and where that is exhausted to operands.
   void spread(int mesh_axis);
 

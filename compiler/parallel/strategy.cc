@@ -194,6 +194,10 @@ WrittenLayouts choose_strategy(const Graph& graph, const Plan& plan, const std::
                                std::vector<std::string>& warnings) {
   Propagation propagation(graph);
   seed_marks(propagation, plan, marks, micro_axis);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (int axis = 0; is_mark(graph[id]) && axis < std::ssize(graph.mesh.axes); ++axis)
+      propagation.claim_layer(id, axis);
+  }
   seed_batch(propagation, find_batch_split(graph, plan, marks, -1));
   for (int axis = 0; axis < std::ssize(graph.mesh.axes); ++axis) {
     const MeshAxis& own = graph.mesh.axes[axis];

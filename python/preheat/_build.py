@@ -38,6 +38,15 @@ def build(
     libraries: str | Sequence[str] | None = None,
     custom_ops: Path | Sequence[Path] | None = None,
     tuning: Path | Sequence[Path] | None = None,
+    mesh: str | Mapping[str, int] | None = None,
+    sharding: Path | Mapping[str, Any] | None = None,
+    stages: int | None = None,
+    chunks: int | None = None,
+    micro_batches: int | None = None,
+    cuts: str | Sequence[str] | None = None,
+    bucket_size: int | str | None = None,
+    bucket_ends: int | Sequence[int] | None = None,
+    export_strategy: Path | None = None,
     push: bool = False,
     server: str | None = None,
     **settings: Unpack[Settings],
@@ -54,6 +63,8 @@ def build(
         shapes: Axes for inputs, as in {"image": ["batch", 3, 224, 224]}. A module's other inputs keep their examples'.
         bind: Arrays, or .npy files, for the inputs whose values decide a shape.
         state: Outputs that stay on the device as inputs, as in {"present.*": "past_key_values.*"}.
+        mesh: The ranks, as in {"data": 2, "model": 2}.
+        sharding: "auto", a plan's file, or the plan itself, as in {"tensors": {"fc1.weight": [None, "model"]}}.
         push: Then send the result to the remote.
         server: The URL of a `preheat serve` that builds it.
         settings: `cache` for the store, `remote`, `sign_key`, or any other of the config file.
@@ -78,6 +89,9 @@ def build(
             bind={name: _as_npy(value, folder, index) for index, (name, value) in enumerate((bind or {}).items())},
             **{"keep": keep, "precision": precision, "streams": streams, "max_trips": max_trips, "tuning": tuning},
             **{"libraries": libraries, "custom_ops": custom_ops, "push": push, "server": server},
+            **{"mesh": mesh, "sharding": _as_plan_file(sharding, folder), "export_strategy": export_strategy},
+            **{"stages": stages, "chunks": chunks, "micro_batches": micro_batches, "cuts": cuts},
+            **{"bucket_size": bucket_size, "bucket_ends": bucket_ends},
             **settings,
         )
 
@@ -100,6 +114,17 @@ def as_file(model: Any, folder: str) -> Path:
         raise InvalidError(f"a {type(model).__name__} is no model; give a path, a ModelProto or a torch.nn.Module")
     with open(path, "wb") as file:
         file.write(model)
+    return path
+
+
+def _as_plan_file(plan: Path | Mapping[str, Any] | None, folder: str) -> Path | None:
+    if plan is None or isinstance(plan, (str, bytes, os.PathLike)):
+        return plan
+    import json
+
+    path = os.path.join(folder, "plan.json")
+    with open(path, "w", encoding="ascii") as file:
+        json.dump(dict(plan), file)
     return path
 
 

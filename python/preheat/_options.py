@@ -25,6 +25,8 @@ FLAGS = {
     "shapes": "shape",
     "custom_ops": "custom-op",
     "libraries": "library",
+    "cuts": "cut",
+    "bucket_ends": "bucket-end",
 }
 LARGEST_SIZE = 2**31 - 1
 
@@ -69,6 +71,8 @@ def flag_words(options: Mapping[str, Any]) -> list[str]:
         values: list[object]
         if name == "dims":
             values = [f"{dim}={least}..{most}" for dim, (least, most) in ranges(value).items()]
+        elif name == "mesh" and hasattr(value, "items"):
+            values = [",".join(f"{axis}={size}" for axis, size in value.items())]
         elif hasattr(value, "items"):
             values = [f"{key}={','.join(map(text, each(item)))}" for key, item in value.items()]
         else:

@@ -188,15 +188,25 @@ def test_each_field_gives_the_key_that_its_flag_does(preheat):
         "--library": ("cublaslt", "libraries", ["cublaslt"]),
         "--tuning": ("tuning.json", "tuning", "tuning.json"),
         "--streams": (2, "streams", 2),
+        "--mesh": ("model=2,data=3", "mesh", "model=2,data=3"),
+        "--sharding": ("auto", "sharding", "auto"),
+        "--stages": (2, "stages", 2),
+        "--chunks": (3, "chunks", 3),
+        "--micro-batches": (4, "micro_batches", 4),
+        "--cut": ("Relu*", "cuts", ["Relu*"]),
     }
-    assert set(options) == help_flags(preheat, "explain") - help_flags(preheat, "keygen")
-    write_project(preheat, {"models": [{"model": "model.onnx"} | {name: value for _, name, value in options.values()}]})
-    flags = [word for flag, (text, *_) in options.items() for word in (flag, text)]
-    (by_file,), (by_flags,) = (
-        preheat.json(*command, "--check", status=3)["variants"]
-        for command in (BUILD_ALL, ("build", "model.onnx", *flags))
-    )
-    assert by_file["key"] == by_flags["key"]
+    buckets = {"--bucket-size": ("1M", "bucket_size", "1M"), "--bucket-end": (3, "bucket_ends", [3])}
+    assert {*options, *buckets} == help_flags(preheat, "explain") - help_flags(preheat, "keygen")
+    for given in (options | {flag: forms} for flag, forms in buckets.items()):
+        write_project(
+            preheat, {"models": [{"model": "model.onnx"} | {name: value for _, name, value in given.values()}]}
+        )
+        flags = [word for flag, (text, *_) in given.items() for word in (flag, text)]
+        (by_file,), (by_flags,) = (
+            preheat.json(*command, "--check", status=3)["variants"]
+            for command in (BUILD_ALL, ("build", "model.onnx", *flags))
+        )
+        assert by_file["key"] == by_flags["key"]
 
 
 @pytest.mark.parametrize(

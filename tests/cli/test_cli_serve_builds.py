@@ -66,6 +66,18 @@ def test_every_option_reaches_the_server(preheat, serve):
     assert served["manifest"] == preheat.json(*words, "--cache", "other")["manifest"]
 
 
+def test_the_options_for_ranks_reach_the_server(preheat, serve):
+    model = Model()
+    model.output(model.Relu(model.Tanh(model.Sin(model.Cos(model.input("x", [4, 4]))))), "y")
+    model.save(preheat.folder / "m.onnx")
+    (preheat.folder / "plan.json").write_text('{"tensors": {"x": [null, "model"]}}')
+    words = ("build", "m.onnx", *CPU, "--mesh", "model=2", "--sharding", "plan.json", "--bucket-end", 1)
+    words += ("--stages", 2, "--chunks", 2, "--micro-batches", 2, "--cut", "Cos*", "--cut", "[ST]*")
+    served = preheat.json(*words, *serve().flags)
+    assert served["variants"][0]["source"] == "server"
+    assert served["manifest"] == preheat.json(*words, "--cache", "other")["manifest"]
+
+
 def test_new_weights_reuse_the_servers_kernels(tmp_path, serve):
     server = serve()
     first, second = (server.outcome(server.order(model)) for model in models(tmp_path, 2))

@@ -1,6 +1,7 @@
 """build, load, and the other commands."""
 
 import gc
+import json
 import os
 import shutil
 from pathlib import Path
@@ -231,3 +232,14 @@ def test_warmup_builds_what_a_call_would(preheat):
     assert built_dims(preheat) == [4, 8]
     with pytest.raises(ph.MissError, match="dim 'batch'"):
         ph.load("pair.onnx", target="cpu", require_hit=True).warmup({"batch": 100})
+
+
+def test_build_takes_a_mesh_and_a_plan_as_dicts(preheat):
+    plan = {"tensors": {"x": [None, "model"]}}
+    mesh = {"model": 2, "data": 2}
+    ph.build(
+        save_pair(), target="cpu", dims=DIMS, mesh=mesh, sharding=plan, export_strategy="strategy.json", tag="wide"
+    )
+    assert len(preheat.json("inspect", "wide")["variants"][0]["ranks"]) == 4
+    strategy = json.loads(Path("strategy.json").read_text())
+    assert strategy["mesh"] == "model=2,data=2" and strategy["tensors"] == plan["tensors"]

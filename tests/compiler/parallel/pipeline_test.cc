@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "random_graph.h"
 #include "specimens.h"
 
 namespace preheat::parallel {
@@ -101,6 +102,26 @@ TEST(Pipeline, ASumOverTheBatchJoinsTheMicroBatches) {
   const Specimen specimen = from_text(std::string(kBatchSum) + "output 'y' %4");
   EXPECT_EQ(find_job_difference(specimen, parallelize(specimen, {mesh_of(2, 0), "", {2, 1, 2}}), {}), "");
   EXPECT_EQ(find_job_difference(specimen, parallelize(specimen, {.pipeline = {1, 1, 4}}), {}), "");
+}
+
+TEST(Pipeline, RandomGraphsKeepTheirResultsInMicroBatches) {
+  const unsigned seeds = seed_count(40);
+  unsigned built = 0;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const Specimen specimen = with_numbered_names(random_graph(seed));
+    const Options options = {.pipeline = {2, 1 + static_cast<int>(seed % 2), 3}};
+    if (const std::string message = refusal_of(specimen, options); !message.empty()) {
+      EXPECT_TRUE(message.find("whole batch") != std::string::npos || message.find("at most") != std::string::npos)
+          << message;
+      continue;
+    }
+    ++built;
+    Job job = parallelize(specimen, options);
+    for (Stage& stage : job.stages) stage.graph = optimize(stage.graph, DeviceKind::cpu);
+    ASSERT_EQ(find_job_difference(specimen, job, {3, 7}), "");
+  }
+  EXPECT_GT(built, seeds / 2);
 }
 
 TEST(Pipeline, RefusalsNameTheirCause) {

@@ -241,6 +241,16 @@ TEST(TensorParallel, APlanForTheLastLayersOrTheFirstIsEnough) {
   EXPECT_EQ(checked(transformer({.fuses_projections = true}), {mesh_of(0, 2), fused}, {2, 3}), "all_reduce all_reduce");
 }
 
+TEST(TensorParallel, ASplitSequenceTurnsEachAllReduceIntoAReduceScatterAndAnAllGather) {
+  const std::string tensors = R"("*.[qkv].y": [null, null, "model"], "*.up.y": [null, null, "model"],
+                                 "?.mixed": [null, "model", null], "?.y": [null, "model", null])";
+  const Specimen block = transformer({});
+  EXPECT_EQ(checked(block, {mesh_of(0, 2), plan(tensors)}, {3, 4}),
+            "reduce_scatter all_gather reduce_scatter all_gather");
+  EXPECT_EQ(weight_elements(parallelize(block, {mesh_of(0, 2), plan(tensors)}).stages[0].graph),
+            (weight_elements(block.graph) - 32) / 2 + 32);
+}
+
 TEST(TensorParallel, HeadsThatDoNotDivideStayWholeWithAWarning) {
   const Specimen block = transformer({.heads = 3});
   EXPECT_EQ(checked(block, {mesh_of(0, 2), "auto"}, {2, 3}), "all_reduce");
