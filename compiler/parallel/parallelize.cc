@@ -51,6 +51,15 @@ void require_cuttable(const Graph& graph, const PipelineShape& pipeline) {
   }
 }
 
+void warn_of_narrowed_dims(const Graph& imported, const Graph& graph, std::vector<std::string>& warnings) {
+  for (size_t id = 0; id < imported.dims.size(); ++id) {
+    const Dim& dim = graph.dims[id];
+    if (dim.unit == 1 || dim.range.high == imported.dims[id].range.high) continue;
+    warnings.push_back(fmt::format("the dim {} is split into {} equal parts, so its largest size is {}, and not {}",
+                                   quote(dim.name), dim.unit, dim.range.high, imported.dims[id].range.high));
+  }
+}
+
 // Removes the dead code, and returns where the tensors that --cut names then are.
 std::vector<Port> settle_cuts(Partitioned& partitioned, const std::vector<Mark>& marks) {
   Graph& graph = partitioned.graph;
@@ -100,6 +109,7 @@ Job parallelize(const Graph& imported, const Names& names, const Options& option
   checked("mark", graph);
 
   Job job;
+  warn_of_narrowed_dims(imported, graph, job.warnings);
   if (!plan.nodes) plan.nodes = choose_strategy(graph, plan, marks, micro_axis, job.warnings);
   job.strategy = to_json(plan, mesh);
   Partitioned partitioned = partition(follow_strategy(graph, plan, marks, micro_axis, job.warnings), micro_axis < 0);

@@ -84,6 +84,12 @@ def test_a_call_whose_batch_does_not_divide_is_refused(layers):
     assert "'batch' is split into 4 equal parts" in layers.refusal("run", digest, "--random-inputs", "--dim", "batch=6")
 
 
+def test_a_range_that_ends_between_multiples_is_narrowed_with_a_warning(layers):
+    result = layers.call("build", *words("--mesh", "data=4", batch="1..7"))
+    assert "so its largest size is 4, and not 7" in result.stderr and "mpirun -n 4 preheat run" in result.stdout
+    assert "batch=1..7, 4 ranks" in layers.call("ls").stdout
+
+
 def test_a_plan_has_one_key_however_it_is_typed(layers):
     key = build(layers, *MESH, "--sharding", "plan.json")["key"]
     typed = "\ufeff// The first layer.\r\n" + json.dumps(PLAN, indent="\t").replace("\n", "\r\n")

@@ -13,6 +13,11 @@ std::optional<int64_t> last_use_of(const ListedVariant& listed) {
   return listed.last_used != 0 ? std::optional(listed.last_used / kNanosecondsPerSecond) : std::nullopt;
 }
 
+std::string describe_ranks(const pb::Variant& variant) {
+  if (variant.programs_size() == 1) return "";
+  return (variant.request().dims().empty() ? "" : ", ") + count_of(variant.programs_size(), "rank");
+}
+
 Row listing_row(const ListedVariant& listed, int64_t now) {
   const pb::Request& request = listed.stored.variant.request();
   const std::optional<int64_t> last_use = last_use_of(listed);
@@ -21,7 +26,7 @@ Row listing_row(const ListedVariant& listed, int64_t now) {
              join(listed.tags, ","),
              printable(request.target()),
              printable(request.precision()),
-             describe_dims(request),
+             describe_dims(request) + describe_ranks(listed.stored.variant),
              format_bytes(stored_bytes(listed.stored.variant)),
              last_use ? format_age(now - *last_use) : "",
              listed.pinned ? "yes" : ""};
