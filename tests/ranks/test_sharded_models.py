@@ -144,6 +144,7 @@ def test_a_tensor_parallel_block_has_two_all_reduces_and_its_share_of_the_weight
     assert len({rank["code"] for rank in variant["ranks"]}) == 1
 
 
+@slow
 def test_every_pair_of_layouts_on_two_by_two(shared):
     """One tensor goes through them all in turn. Partial sums are layouts too."""
     splits = [[None, None], [["data", "model"], None], [["model", "data"], None]]

@@ -120,7 +120,7 @@ TEST(WeightPacks, HoldEachTensorAtItsOffsetForAnyJobCount) {
 
 TEST(WeightPacks, AFailingTensorStopsEveryThread) {
   Compilation compilation = with_weights(std::vector<size_t>(50, 10));
-  compilation.weights[20].make = []() -> Bytes { fail(ErrorKind::failed, "no"); };
+  compilation.weights[20].make = [](int) -> Bytes { fail(ErrorKind::failed, "no"); };
   const std::vector<uint64_t> pack_sizes = lay_out_weights(compilation);
   EXPECT_THROW(write_weight_packs(compilation, pack_sizes, [](size_t, std::string_view) {}, 4), Error);
 }
