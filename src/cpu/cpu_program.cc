@@ -62,12 +62,7 @@ class CpuExecutor : public Executor {
         addresses_[buffer] = place != nullptr ? place : own_address_of(program_.plan().buffers(buffer));
       });
     }
-    try {
-      launch_all(call);
-    } catch (const std::exception& error) {
-      if (exchanges_) exchanges_->abandon(error.what());
-      throw;
-    }
+    launch_all(call);
     if (call.placement.destination == nullptr || is_in_place) return;
     for (size_t i = 0; i < call.output_bytes.size(); ++i) {
       const uint64_t bytes = call.output_bytes[i];

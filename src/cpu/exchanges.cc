@@ -50,10 +50,6 @@ void Exchanges::finish() {
   }
 }
 
-void Exchanges::abandon(const char* cause) {
-  if (!std::ranges::all_of(streams_, &Stream::is_idle)) job_.abandon(cause);
-}
-
 bool Exchanges::has_its_events(const pb::Launch& launch) const {
   return std::ranges::none_of(launch.wait_events(), [&](uint32_t event) { return is_awaited_[event]; });
 }

@@ -16,14 +16,13 @@ class Exchanges {
   // `groups` go by the program's.
   Exchanges(const pb::Program& program, MpiJob& job, std::span<const Communicator* const> groups);
 
-  // The call and the addresses of the plan's buffers last until finish() or abandon().
+  // The call and the addresses of the plan's buffers last until finish(). If anything throws before that, the job
+  // is abandoned, and this is not used again.
   void begin(const Call& call, std::span<void* const> addresses, std::chrono::steady_clock::time_point began);
   // Takes each launch in order. It returns true once one that is no collective may run.
   bool admit(const pb::Launch& launch);
   // Waits for all that was admitted.
   void finish();
-  // For a run that has failed.
-  void abandon(const char* cause);
 
  private:
   struct Stream {

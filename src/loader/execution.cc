@@ -45,8 +45,14 @@ std::span<const TensorView> Execution::run(std::span<const TensorView> inputs, c
     for (size_t i = 0; i < inputs.size(); ++i) is_on_gpu_[binder_.index_of(inputs[i].name)] = placement.is_on_gpu[i];
     call.placement.is_on_gpu = is_on_gpu_;
   }
-  states_.load(binder_, call, *executor_);
-  executor_->run(call);
+  try {
+    states_.load(binder_, call, *executor_);
+    executor_->run(call);
+  } catch (const std::exception& error) {
+    // The others may have sent what this rank never took, and its next run would take that.
+    if (turn) model_->job->abandon(error.what());
+    throw;
+  }
   states_.advance(call);
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const int index = model_->signature.output_indices[i];

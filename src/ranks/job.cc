@@ -47,7 +47,7 @@ std::string identify_cpus() {
   return xxh3({reinterpret_cast<const char*>(&identity), sizeof(identity)});
 }
 
-// A thread and an exit handler run this library's code until the process ends.
+// Threads and an exit handler may run this library's code until the process ends.
 void stay_loaded() {
   Dl_info self = {};
   if (dladdr(&kLeaving, &self) != 0) dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
@@ -68,6 +68,7 @@ MpiJob& MpiJob::join(std::chrono::seconds timeout) {
   job.timeout_ = std::min(timeout, kNoDeadline);
   if (job.process_ != 0) return job;
   const mpi::Library& mpi = mpi::library();
+  stay_loaded();
   job.process_ = getpid();
   const Turn turn(job);
   try {
@@ -83,7 +84,6 @@ MpiJob& MpiJob::join(std::chrono::seconds timeout) {
 // MPI_Init waits for every rank and has no deadline, so it gets a thread that can be left behind. The thread that
 // started MPI must also end it.
 void MpiJob::start_mpi() {
-  stay_loaded();
   std::promise<int> started;
   std::future<int> has_started = started.get_future();
   std::promise<void> ended;
@@ -208,10 +208,21 @@ const Communicator& MpiJob::group(const std::vector<int>& members) {
   const mpi::Library& mpi = mpi::library();
   mpi::Group all = nullptr;
   mpi::Group some = nullptr;
-  mpi::Comm comm = nullptr;
   check_mpi(mpi.Comm_group(comm_, &all), "make a group");
   check_mpi(mpi.Group_incl(all, static_cast<int>(members.size()), members.data(), &some), "make a group");
-  check_mpi(mpi.Comm_create_group(comm_, some, /*tag=*/0, &comm), "make a group");
+  // This call has no form that returns at once, so it too gets a thread, where MPI lets another thread make it.
+  std::packaged_task<mpi::Comm()> create([parent = comm_, some] {
+    mpi::Comm made = nullptr;
+    check_mpi(mpi::library().Comm_create_group(parent, some, /*tag=*/0, &made), "make a group");
+    return made;
+  });
+  std::future<mpi::Comm> created = create.get_future();
+  int level = 0;
+  mpi.Query_thread(&level);
+  level >= mpi::kThreadSerialized ? std::thread(std::move(create)).detach() : create();
+  wait_until([&] { return created.wait_for(1ms) == std::future_status::ready; },
+             [] { return "the other ranks to open a group"; });
+  const mpi::Comm comm = created.get();
   check_mpi(mpi.Comm_set_errhandler(comm, mpi.errors_return), "make a group");
   mpi.Group_free(&some);
   mpi.Group_free(&all);

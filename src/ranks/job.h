@@ -33,7 +33,7 @@ class MpiJob {
   static MpiJob& join(std::chrono::seconds timeout);
 
   // The right to use the job, which every call below needs. Two threads could take their steps in another order on each
-  // rank, so a second one is refused. If the step ends with transfers under way, it must call abandon().
+  // rank, so a second one is refused.
   class Turn {
    public:
     explicit Turn(MpiJob& job);

@@ -30,6 +30,7 @@ constexpr int kMaxErrorString = 256;
   X(Initialized, int*)                                                            \
   X(Finalized, int*)                                                              \
   X(Init_thread, int*, char***, int, int*)                                        \
+  X(Query_thread, int*)                                                           \
   X(Finalize, void)                                                               \
   X(Error_string, int, char*, int*)                                               \
   X(Comm_rank, Comm, int*)                                                        \

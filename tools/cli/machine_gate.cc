@@ -81,9 +81,14 @@ Verdict judge_for(const std::string& machine, const Candidates& candidates, cons
   Verdict verdict = {.machine = machine};
   try {
     verdict.chosen = &choose_variant(candidates, {.options = options, .machine = parsed.target});
-    const pb::Program program = read_program(*verdict.chosen);
-    if (parsed.target.device == DeviceKind::cuda)
-      verdict.reason = require_fit_for_gpu(*verdict.chosen, program, parsed);
+    const pb::Variant& variant = verdict.chosen->variant;
+    // The ranks of a stage have the same kernels.
+    const int stages = std::clamp<int64_t>(variant.request().parallelism().stages(), 1, variant.programs_size());
+    for (int stage = 0; stage < stages; ++stage) {
+      const pb::Program program = read_program(*verdict.chosen, stage * (variant.programs_size() / stages));
+      if (parsed.target.device == DeviceKind::cuda)
+        verdict.reason = require_fit_for_gpu(*verdict.chosen, program, parsed);
+    }
     verdict.runs = true;
   } catch (const Error& error) {
     const bool is_verdict = error.kind() == (verdict.chosen == nullptr ? ErrorKind::miss : ErrorKind::failed);

@@ -7,10 +7,14 @@
 #include <random>
 
 #include "compile.h"
+#include "cpu/compaction.h"
 #include "ir/text.h"
 #include "plan/plan.h"
 #include "preheat/error.h"
+#include "ranks/transfers.h"
+#include "serialize/exprs.h"
 #include "serialize/ranks.h"
+#include "serialize/validate.h"
 
 namespace preheat {
 namespace {
@@ -119,8 +123,21 @@ TEST(Overlap, IssuesACollectiveEarlyOnItsOwnStreamAndWaitsForItLate) {
   }
 }
 
+// At `n`, with the arena moved together as it is on the CPU.
+std::vector<Transfer> transfers_of(const pb::Program& program, const pb::Launch& launch, int64_t n) {
+  std::vector<int64_t> values(program.exprs_size());
+  evaluate_exprs(program, {&n, 1}, values);
+  const Layout layout(program, 64);
+  std::vector<std::byte> block(layout.bytes());
+  std::vector<void*> addresses(program.plan().buffers_size());
+  Compaction(program, layout, true).place(values, block.data(), addresses);
+  std::vector<Transfer> transfers;
+  list_transfers(program, launch, values, addresses, 64, transfers);
+  return transfers;
+}
+
 // compile() runs the plan verifier, which shares nothing with the buckets, the streams or the arena.
-TEST(Buckets, LeaveRandomGraphsWithSoundPlans) {
+TEST(Buckets, LeaveRandomGraphsWithSoundPlansAndAreOneTransferAtAnySize) {
   int buckets = 0;
   for (unsigned seed = 0; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
@@ -138,7 +155,14 @@ TEST(Buckets, LeaveRandomGraphsWithSoundPlans) {
     const pb::Program program =
         planned(graph, {.streams = 1 + static_cast<int>(seed % 3), .bucket_bytes = 300 + seed * 9});
     verify_ranks({&program, 1});
-    buckets += static_cast<int>(contiguous_runs(program).size()) / 2;
+    for (const pb::Launch& launch : program.plan().launches()) {
+      if (collective_of(program, launch) == nullptr || tensors_in(launch) == 1) continue;
+      ++buckets;
+      const int64_t n = 1 + random() % 70;
+      const std::vector<Transfer> transfers = transfers_of(program, launch, n);
+      ASSERT_EQ(transfers.size(), 1);
+      EXPECT_EQ(transfers[0].count, (n + 15) / 16 * 16 * (tensors_in(launch) - 1) + n);
+    }
   }
   EXPECT_GT(buckets, 150);
 }
@@ -163,6 +187,34 @@ TEST(PlanVerifier, RefusesAScatteredBucketAndAGroupOnTwoStreams) {
   split.mutable_plan()->set_streams(3);
   split.mutable_plan()->mutable_launches(3)->set_stream(2);
   EXPECT_THAT(complaint([&] { verify_plan(split); }), HasSubstr("of the same group"));
+}
+
+TEST(Validation, RefusesRanksAndCollectivesThatAreIllFormed) {
+  ProgramImage sound = {planned("dim r 0..1 coordinate(1)\n" + independent({"axes(0)", "axes(0)"}))};
+  set_rank(sound.program, 3);
+  const auto complaint_after = [&](const std::function<void(pb::Program&, pb::Kernel&, pb::Launch&)>& harm) {
+    ProgramImage image = sound;
+    pb::Launch& bucket = *image.program.mutable_plan()->mutable_launches(2);
+    harm(image.program, *image.program.mutable_kernels(static_cast<int>(bucket.kernel())), bucket);
+    return complaint([&] { validate_image(image); });
+  };
+#define EXPECT_AFTER(harm, words)                                                               \
+  EXPECT_THAT(complaint_after([]([[maybe_unused]] auto& program, [[maybe_unused]] auto& kernel, \
+                                 [[maybe_unused]] auto& launch) { harm; }),                     \
+              HasSubstr(words))
+  EXPECT_AFTER(, "none");
+  EXPECT_AFTER(program.set_rank(4), "outside its mesh");
+  EXPECT_AFTER(program.set_rank(2), "not its rank's");
+  EXPECT_AFTER(program.mutable_mesh(0)->set_size(1U << 31), "too large");
+  EXPECT_AFTER(program.mutable_groups(0)->add_axes(0), "not a set");
+  EXPECT_AFTER(program.mutable_groups(0)->set_axes(0, 2), "not a set");
+  EXPECT_AFTER(kernel.mutable_collective()->set_group(1), "not there");
+  EXPECT_AFTER(kernel.mutable_collective()->set_kind(pb::Collective::RECV), "wrong number of tensors");
+  EXPECT_AFTER(launch.mutable_scalar_exprs()->Clear(), "wrong number of tensors");
+  EXPECT_AFTER(kernel.mutable_parameters(1)->set_dtype(7), "wrong parameters");
+  EXPECT_AFTER(launch.set_buffers(0, launch.buffers(2)), "one buffer twice");
+  EXPECT_AFTER(launch.mutable_buffers()->SwapElements(0, 1), "do not follow each other");
+#undef EXPECT_AFTER
 }
 
 // A stage's lines, apart by semicolons, lack the name of their value, and have `%x` to send.
