@@ -26,7 +26,7 @@ void* open_library(int driver_version) {
 }
 
 template <typename Function>
-void look_up(void* library, const char* symbol, Function& function) {
+void look_up_in_cublaslt(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
   if (function == nullptr) fail(ErrorKind::failed, "libcublasLt lacks {}; install it again, or {}", symbol, kWithout);
 }
@@ -35,7 +35,7 @@ void look_up(void* library, const char* symbol, Function& function) {
 
 CublasLt::CublasLt(const GpuContext& context) : context_(context) {
   void* library = open_library(context.driver().version);
-#define PREHEAT_LOOK_UP(name) look_up(library, #name, name);
+#define PREHEAT_LOOK_UP(name) look_up_in_cublaslt(library, #name, name);
   PREHEAT_CUBLASLT_FUNCTIONS(PREHEAT_LOOK_UP)
 #undef PREHEAT_LOOK_UP
   check(cublasLtCreate(&handle_), "start");

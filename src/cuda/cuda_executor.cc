@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "cuda/gpu_groups.h"
 #include "cuda/launcher.h"
 #include "cuda/segments.h"
 #include "cuda/staging.h"
@@ -29,6 +30,7 @@ class CudaExecutor : public Executor {
       : plan_(resident.program.plan()),
         context_(resident.context),
         driver_(context_.driver()),
+        groups_(resident.groups),
         layout_(resident.program, buffer_alignment(DeviceKind::cuda)),
         callers_arena_(on_gpu(options.arena)),
         spared_bytes_(callers_arena_ != 0 ? layout_.arena_bytes() : 0),
@@ -61,7 +63,8 @@ class CudaExecutor : public Executor {
     if (call.timeline != nullptr) stopwatch.emplace(context_, stream_.get());
     try {
       enqueue(call, stopwatch ? &*stopwatch : nullptr);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (groups_ != nullptr) groups_->abandon(error.what());
       driver_.cuStreamSynchronize(stream_.get());  // nothing may still use memory that is about to be reused or freed
       throw;
     }
@@ -139,8 +142,10 @@ class CudaExecutor : public Executor {
           calls.emplace_back(resident.program, launch, resident.functions[launch.kernel()], resident.cublaslt,
                              addresses_);
         }
-        launchers.push_back(use_graph ? make_graph_launcher(context_, plan_, std::move(calls), stream_.get(), largest)
-                                      : make_stream_launcher(context_, plan_, std::move(calls), stream_.get()));
+        // In a graph, every rank would have to capture its collectives again, together, for each change of sizes.
+        const bool is_graph = use_graph && std::ranges::none_of(calls, &KernelCall::is_collective);
+        launchers.push_back(is_graph ? make_graph_launcher(context_, plan_, std::move(calls), stream_.get(), largest)
+                                     : make_stream_launcher(context_, plan_, std::move(calls), stream_.get(), groups_));
       }
     }
   }
@@ -232,6 +237,7 @@ class CudaExecutor : public Executor {
   const pb::Plan& plan_;
   const GpuContext& context_;
   const Driver& driver_;
+  GpuGroups* const groups_;
   const Layout layout_;
   const CUdeviceptr callers_arena_;
   const uint64_t spared_bytes_;         // that arena takes the place of the block's start

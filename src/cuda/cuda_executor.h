@@ -12,6 +12,8 @@
 
 namespace preheat {
 
+class GpuGroups;
+
 // What a program has on the GPU, and its executors share.
 struct ResidentProgram {
   const pb::Program& program;
@@ -21,6 +23,7 @@ struct ResidentProgram {
   const CpuKernels* host_kernels = nullptr;
   std::span<const Bytes> host_weight_packs;  // where there are host kernels
   const CublasLt* cublaslt = nullptr;        // where the program requires it
+  GpuGroups* groups = nullptr;               // where it has any
 };
 
 std::unique_ptr<Executor> make_cuda_executor(const ResidentProgram& resident, const ExecutorOptions& options);

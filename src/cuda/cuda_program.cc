@@ -9,6 +9,7 @@
 #include "base/target.h"
 #include "cuda/cuda_executor.h"
 #include "cuda/gpu.h"
+#include "cuda/gpu_groups.h"
 #include "cuda/weights.h"
 #include "serialize/module.h"
 #include "serialize/ranks.h"
@@ -47,6 +48,10 @@ class CudaProgram : public LoadedProgram {
       cublaslt_ = std::make_unique<CublasLt>(context_);
       phases.end("library");
     }
+    if (!program_.groups().empty()) {
+      nccl_.emplace();
+      phases.end("library");
+    }
     weights_ = upload.get();
     auto uploaded = weights_.packs.begin();
     for (CUdeviceptr& pack : packs_) {
@@ -55,9 +60,15 @@ class CudaProgram : public LoadedProgram {
     phases.end("weights");
   }
 
+  void connect(MpiJob& job) override {
+    const GpuContext::Scope scope(context_);
+    if (nccl_) groups_ = std::make_unique<GpuGroups>(context_, *nccl_, program_, job);
+  }
+
   std::unique_ptr<Executor> make_executor(const ExecutorOptions& options) const override {
-    return make_cuda_executor(
-        {program_, context_, functions_, packs_, host_kernels_.get(), host_weight_packs_, cublaslt_.get()}, options);
+    return make_cuda_executor({program_, context_, functions_, packs_, host_kernels_.get(), host_weight_packs_,
+                               cublaslt_.get(), groups_.get()},
+                              options);
   }
 
  private:
@@ -110,6 +121,8 @@ class CudaProgram : public LoadedProgram {
   std::unique_ptr<CpuKernels> host_kernels_;
   std::vector<Bytes> host_weight_packs_;
   std::unique_ptr<CublasLt> cublaslt_;
+  std::optional<Nccl> nccl_;
+  std::unique_ptr<GpuGroups> groups_;
 };
 
 }  // namespace

@@ -37,12 +37,14 @@
   X(cuStreamCreate)                     \
   X(cuStreamDestroy)                    \
   X(cuStreamSynchronize)                \
+  X(cuStreamQuery)                      \
   X(cuStreamWaitEvent)                  \
   X(cuStreamBeginCapture)               \
   X(cuStreamEndCapture)                 \
   X(cuEventCreate)                      \
   X(cuEventDestroy)                     \
   X(cuEventRecord)                      \
+  X(cuEventQuery)                       \
   X(cuEventSynchronize)                 \
   X(cuLaunchKernel)                     \
   X(cuGraphCreate)                      \

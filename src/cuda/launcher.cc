@@ -157,83 +157,6 @@ class GraphLauncher : public Launcher {
   Owned<CUgraphExec> executable_;
 };
 
-// The plan's stream 0 is the caller's. The others fork from it and join it again.
-class StreamLauncher : public Launcher {
- public:
-  StreamLauncher(const GpuContext& context, const pb::Plan& plan, std::vector<KernelCall> calls, CUstream stream)
-      : driver_(context.driver()), calls_(std::move(calls)), main_(stream), forked_(context.make_event()) {
-    for (uint32_t i = 1; i < plan.streams(); ++i) sides_.push_back({context.make_stream(), context.make_event()});
-    for (uint32_t i = 0; i < plan.events(); ++i) events_.push_back(context.make_event());
-  }
-
-  void bind(std::span<const int64_t> values) override {
-    for (KernelCall& call : calls_) {
-      call.bind(values);
-      call.require_grid_limits();
-    }
-  }
-
-  void launch(Stopwatch* stopwatch) override {
-    if (!sides_.empty()) record(forked_, main_);
-    for (const Side& side : sides_) wait(side.stream.get(), forked_);
-    try {
-      for (KernelCall& call : calls_) issue(call, stopwatch);
-    } catch (const Error&) {
-      join();  // so that waiting for the caller's stream waits for what was issued
-      throw;
-    }
-    join();
-  }
-
- private:
-  struct Side {
-    Owned<CUstream> stream;
-    Owned<CUevent> finished;
-  };
-
-  void issue(KernelCall& call, Stopwatch* stopwatch) {
-    const pb::Launch& launch = call.launch();
-    const CUstream stream = launch.stream() == 0 ? main_ : sides_[launch.stream() - 1].stream.get();
-    for (const uint32_t event : launch.wait_events()) wait(stream, events_[event]);
-    if (!call.is_empty()) {
-      if (stopwatch != nullptr) stopwatch->start(launch, stream);
-      start(call, stream);
-      if (stopwatch != nullptr) stopwatch->stop(stream);
-    }
-    if (launch.has_record_event()) record(events_[launch.record_event()], stream);
-  }
-
-  void start(KernelCall& call, CUstream stream) {
-    if (call.is_library_call()) return call.call_library(stream);
-    const CUDA_KERNEL_NODE_PARAMS p = call.parameters();
-    driver_.check(driver_.cuLaunchKernel(p.func, p.gridDimX, p.gridDimY, p.gridDimZ, p.blockDimX, p.blockDimY,
-                                         p.blockDimZ, p.sharedMemBytes, stream, p.kernelParams, nullptr),
-                  "launch a kernel");
-  }
-
-  void join() {
-    for (const Side& side : sides_) {
-      record(side.finished, side.stream.get());
-      wait(main_, side.finished);
-    }
-  }
-
-  void record(const Owned<CUevent>& event, CUstream stream) {
-    driver_.check(driver_.cuEventRecord(event.get(), stream), "record an event");
-  }
-
-  void wait(CUstream stream, const Owned<CUevent>& event) {
-    driver_.check(driver_.cuStreamWaitEvent(stream, event.get(), 0), "wait for an event");
-  }
-
-  const Driver& driver_;
-  std::vector<KernelCall> calls_;
-  const CUstream main_;
-  const Owned<CUevent> forked_;
-  std::vector<Side> sides_;
-  std::vector<Owned<CUevent>> events_;
-};
-
 }  // namespace
 
 KernelCall::KernelCall(const pb::Program& program, const pb::Launch& launch, CUfunction function,
@@ -260,7 +183,7 @@ bool KernelCall::bind(std::span<const int64_t> values) {
   for (int i = 0; i < launch_.scalar_exprs_size(); ++i) {
     set(arguments_[launch_.buffers_size() + i], launch_.scalar_exprs(i));
   }
-  for (int axis = 0; axis < 3; ++axis) set(grid_[axis], launch_.grid_exprs(axis));
+  for (int axis = 0; axis < launch_.grid_exprs_size(); ++axis) set(grid_[axis], launch_.grid_exprs(axis));
   is_prepared_ &= !changed;
   return changed;
 }
@@ -298,11 +221,6 @@ std::unique_ptr<Launcher> make_graph_launcher(const GpuContext& context, const p
                                               std::vector<KernelCall> calls, CUstream stream,
                                               std::span<const int64_t> values) {
   return std::make_unique<GraphLauncher>(context, plan, std::move(calls), stream, values);
-}
-
-std::unique_ptr<Launcher> make_stream_launcher(const GpuContext& context, const pb::Plan& plan,
-                                               std::vector<KernelCall> calls, CUstream stream) {
-  return std::make_unique<StreamLauncher>(context, plan, std::move(calls), stream);
 }
 
 }  // namespace preheat

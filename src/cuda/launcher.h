@@ -14,6 +14,8 @@
 
 namespace preheat {
 
+class GpuGroups;
+
 // One launch of the plan with its arguments.
 class KernelCall {
  public:
@@ -36,12 +38,16 @@ class KernelCall {
   bool is_library_call() const { return library_product_ != nullptr; }
   void call_library(CUstream stream);
 
+  // Nor has a collective.
+  bool is_collective() const { return kernel_.has_collective(); }
+  std::span<const CUdeviceptr> addresses() const { return addresses_; }
+
  private:
   const pb::Kernel& kernel_;
   const pb::Launch& launch_;
   CUfunction function_;
   std::span<const CUdeviceptr> addresses_;
-  std::array<int64_t, 3> grid_{};
+  std::array<int64_t, 3> grid_{0, 1, 1};
   std::vector<uint64_t> arguments_;
   std::vector<void*> argument_pointers_;
   std::unique_ptr<LibraryProduct> library_product_;
@@ -65,7 +71,8 @@ std::unique_ptr<Launcher> make_graph_launcher(const GpuContext& context, const p
                                               std::vector<KernelCall> calls, CUstream stream,
                                               std::span<const int64_t> values);
 
+// Only this one takes collectives, through `groups`. If it has issued any, a launch returns when they have finished.
 std::unique_ptr<Launcher> make_stream_launcher(const GpuContext& context, const pb::Plan& plan,
-                                               std::vector<KernelCall> calls, CUstream stream);
+                                               std::vector<KernelCall> calls, CUstream stream, GpuGroups* groups);
 
 }  // namespace preheat

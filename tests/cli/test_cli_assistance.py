@@ -26,7 +26,7 @@ def examine(preheat, *flags, status=0, env=None):
 @pytest.mark.skipif(REAL_GPU, reason="it needs the simulator's settings")
 def test_the_doctor_says_what_there_is_and_how_to_mend_the_rest(preheat):
     sound = examine(preheat, env=WITH_GPU | {"PREHEAT_GPUSIM_DEVICE_COUNT": "2"})
-    assert ",".join(sound) == "cpu,compiler,nvrtc,driver,gpu 0,gpu 1,mpi,store,signatures,remote"
+    assert ",".join(sound) == "cpu,compiler,nvrtc,driver,gpu 0,gpu 1,nccl,mpi,store,signatures,remote"
     assert {status for status, _ in sound.values()} == {"ok"} and not preheat.store.exists()
     assert "cuda:sm_90" in sound["gpu 1"][1] and re.match(r"NVRTC \D*1[23]\.", sound["nvrtc"][1])
     (preheat.folder / "file").touch()

@@ -11,15 +11,21 @@ set_target_properties(gpusim PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpusim)
 target_link_options(gpusim PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map -Wl,-z,nodelete,-z,defs)
 
-# A stand-in for cuBLASLt, beside the driver that it runs on.
-add_library(gpusim_cublaslt SHARED cublaslt/api.cc cublaslt/kernels.cc)
-target_include_directories(gpusim_cublaslt PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(gpusim_cublaslt PRIVATE gpusim cuda_headers fmt::fmt)
-set_target_properties(gpusim_cublaslt PROPERTIES
-  OUTPUT_NAME cublasLt SUFFIX .so.13 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpusim SKIP_BUILD_RPATH ON)
-target_link_options(gpusim_cublaslt PRIVATE
-  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cublaslt/exports.map -Wl,-z,nodelete,-z,defs)
-target_compile_options(gpusim_cublaslt PRIVATE -ftree-vectorize -fno-strict-aliasing)
+# add_stand_in(FOLDER NAME SUFFIX SOURCE...): one of NVIDIA's libraries, beside the driver that it runs on.
+function(add_stand_in folder name suffix)
+  set(target gpusim_${folder})
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  add_library(${target} SHARED ${ARGN})
+  target_include_directories(${target} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PRIVATE gpusim cuda_headers fmt::fmt)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpusim SKIP_BUILD_RPATH ON)
+  target_link_options(${target} PRIVATE
+    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map -Wl,-z,nodelete,-z,defs)
+  target_compile_options(${target} PRIVATE -ftree-vectorize -fno-strict-aliasing)
+endfunction()
+add_stand_in(cublaslt cublasLt .so.13 api.cc kernels.cc)
+add_stand_in(nccl nccl .so.2 api.cc mailbox.cc operation.cc)
 
 # The simulator's speed comes from loops over 32 lanes that the compiler vectorises. A register is read as whatever type an
 # instruction names.

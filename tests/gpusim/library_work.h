@@ -17,6 +17,8 @@ struct LibraryWork {
   std::string name;
   Footprint footprint;  // in any order, and its ranges may overlap
   std::function<void(const Locate&)> run;
+  // For work that waits for another process. Once its turn has come, this is asked until it agrees.
+  std::function<bool(const Locate&)> can_end;
 };
 
 }  // namespace gpusim

@@ -10,6 +10,7 @@
 #include "cpu/usable_cpus.h"
 #include "cuda/driver.h"
 #include "cuda/gpu.h"
+#include "cuda/nccl.h"
 #include "ranks/mpi.h"
 #include "remote/remote.h"
 
@@ -67,6 +68,10 @@ void examine_gpus(const Finding& nvrtc, std::vector<Finding>& findings) {
       return fmt::format("{}, cuda:sm_{}", gpu.name, gpu.sm);
     }));
   }
+  findings.push_back(examine("nccl", "missing", [] {
+    const Nccl opened_nccl;
+    return "NCCL loads, for programs on several GPUs";
+  }));
 }
 
 std::string examine_store(const Cache& cache) {

@@ -51,7 +51,7 @@ void print_variant(const StoredVariant& stored) {
   }
   if (!request.dims().empty()) facts.push_back({"dims", describe_dims(request)});
   facts.push_back({"precision", printable(request.precision())});
-  for (const std::string& library : program.libraries()) facts.push_back({"requires", printable(library)});
+  for (const std::string& library : required_libraries(program)) facts.push_back({"requires", printable(library)});
   for (const pb::Kernel& kernel : program.kernels()) {
     constexpr std::string_view kMark = " tuned ";
     if (const size_t at = kernel.implementation().find(kMark); at != std::string::npos)

@@ -6,6 +6,7 @@
 #include "cache/image.h"
 #include "cli/arguments.h"
 #include "cli/listing.h"
+#include "cli/rank_facts.h"
 #include "cli/text.h"
 #include "cuda/cuda_program.h"
 #include "cuda/gpu.h"
@@ -70,7 +71,7 @@ std::string require_fit_for_gpu(const StoredVariant& stored, const pb::Program& 
     notes.emplace_back("the driver compiles its PTX at the first start");
   }
   notes.push_back("needs " + describe_driver(needed) + " or newer");
-  for (const std::string& library : program.libraries()) notes.push_back("needs " + printable(library));
+  for (const std::string& library : required_libraries(program)) notes.push_back("needs " + printable(library));
   return join(notes, "; ");
 }
 

@@ -103,6 +103,13 @@ StagePrograms read_stages(const StoredVariant& stored) {
   return stages;
 }
 
+std::vector<std::string> required_libraries(const pb::Program& program) {
+  std::vector<std::string> libraries(program.libraries().begin(), program.libraries().end());
+  if (mesh_of(program).ranks() > 1) libraries.emplace_back("mpi");
+  if (!program.groups().empty() && program.target().starts_with("cuda:")) libraries.emplace_back("nccl");
+  return libraries;
+}
+
 Json collective_json(const pb::Program& program, const pb::Launch& launch) {
   const pb::Collective* collective = collective_of(program, launch);
   if (collective == nullptr) return {};

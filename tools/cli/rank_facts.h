@@ -12,6 +12,9 @@ namespace preheat::cli {
 using StagePrograms = std::map<int, pb::Program>;
 StagePrograms read_stages(const StoredVariant& stored);
 
+// What a machine must have to run it: "cublaslt", "mpi", "nccl".
+std::vector<std::string> required_libraries(const pb::Program& program);
+
 // Null for a launch that is no collective.
 Json collective_json(const pb::Program& program, const pb::Launch& launch);
 

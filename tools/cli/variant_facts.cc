@@ -52,7 +52,7 @@ Json program_json(const StoredVariant& stored, const pb::Program& program) {
        {"precision", request.precision()},
        {"dims", dims_json(request)},
        {"toolchain", stored.variant.toolchain()},
-       {"requires", Json::array(program.libraries())},
+       {"requires", Json::array(required_libraries(program))},
        {"inputs", Json::array(describe_inputs(program), tensor_json)},
        {"outputs", Json::array(describe_outputs(program), tensor_json)},
        {"states", states_json(program)},

@@ -3,39 +3,12 @@
 #include <cublasLt.h>
 
 #include <cstdio>
-#include <type_traits>
 
 #include "cuda/cublaslt_api.h"
-
-namespace {
+#include "support/declarations.h"
 
 namespace ours = preheat::cublaslt;
 
-template <typename T>
-struct Translate {
-  using Type = T;
-};
-template <typename T>
-using Real = typename Translate<T>::Type;
-template <typename T>
-struct Translate<T*> : Translate<std::type_identity<Real<T>*>> {};
-template <typename T>
-struct Translate<const T> : Translate<std::type_identity<const Real<T>>> {};
-template <typename Result, typename... Parameters>
-struct Translate<Result(Parameters...)> : Translate<std::type_identity<Real<Result>(Real<Parameters>...)>> {};
-template <typename T>
-struct Translate<std::type_identity<T>> {
-  using Type = T;
-};
-
-#define STANDS_FOR(name, real)   \
-  template <>                    \
-  struct Translate<ours::name> { \
-    using Type = real;           \
-  };
-#define SAME_SIZE(name, real) \
-  STANDS_FOR(name, real)      \
-  static_assert(sizeof(ours::name) == sizeof(real) && alignof(ours::name) == alignof(real));
 STANDS_FOR(Handle, cublasLtContext)
 STANDS_FOR(Layout, cublasLtMatrixLayoutOpaque_t)
 STANDS_FOR(Operation, cublasLtMatmulDescOpaque_t)
@@ -49,14 +22,12 @@ SAME_SIZE(PreferenceKey, cublasLtMatmulPreferenceAttributes_t)
 SAME_SIZE(Algorithm, cublasLtMatmulAlgo_t)
 SAME_SIZE(Heuristic, cublasLtMatmulHeuristicResult_t)
 
-#define SAME_SIGNATURE(name) static_assert(std::is_same_v<Real<decltype(ours::name)>, decltype(::name)>);
 PREHEAT_CUBLASLT_FUNCTIONS(SAME_SIGNATURE)
 
 static_assert(offsetof(ours::Heuristic, algorithm) == offsetof(cublasLtMatmulHeuristicResult_t, algo));
 static_assert(offsetof(ours::Heuristic, workspace_bytes) == offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
 static_assert(offsetof(ours::Heuristic, state) == offsetof(cublasLtMatmulHeuristicResult_t, state));
 
-#define SAME_VALUE(name, real) static_assert(static_cast<int>(ours::name) == (real))
 SAME_VALUE(Status::success, CUBLAS_STATUS_SUCCESS);
 SAME_VALUE(Status::not_initialized, CUBLAS_STATUS_NOT_INITIALIZED);
 SAME_VALUE(Status::invalid_value, CUBLAS_STATUS_INVALID_VALUE);
@@ -85,6 +56,8 @@ SAME_VALUE(kAlignmentA.key, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
 SAME_VALUE(kAlignmentB.key, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
 SAME_VALUE(kAlignmentC.key, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
 SAME_VALUE(kAlignmentD.key, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+
+namespace {
 
 // Asked for no bytes, the library says how many an attribute has.
 template <typename Get, typename Descriptor, typename... Attributes>

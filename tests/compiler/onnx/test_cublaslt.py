@@ -284,6 +284,7 @@ def test_our_declarations_are_those_of_the_real_header(tmp_path):
         pytest.skip("the CUDA headers that this build found do not include cublasLt.h")
     source = Path(__file__).with_name("cublaslt_declarations.cu")
     library = next(Path(found[1]).parent.glob("lib*/libcublasLt.so.1[23]"))
-    flags = ["-std=c++20", f"-I{ROOT / 'src'}", "-isystem", found[1], f"-Wl,-rpath,{library.parent},--no-as-needed"]
+    flags = ["-std=c++20", f"-I{ROOT / 'src'}", f"-I{ROOT / 'tests'}", "-isystem", found[1]]
+    flags += [f"-Wl,-rpath,{library.parent},--no-as-needed"]
     subprocess.run([os.getenv("CXX", "c++"), *flags, library, "-xc++", source, "-o", tmp_path / "check"], check=True)
     subprocess.run([tmp_path / "check"], check=True)

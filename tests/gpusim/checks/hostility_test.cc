@@ -13,7 +13,7 @@
 namespace gpusim::test {
 namespace {
 
-const char* const kSource =
+const char* const kMistakes =
 #include "mistakes.cuh.inc"
     ;
 
@@ -53,14 +53,14 @@ TEST_F(Hostility, FreshMemoryIsPoisonAndHiddenFromTheHost) {
   EXPECT_EQ(gpu.download<int>(out, 2), (Ints{-1, -1}));
   EXPECT_DEATH(*reinterpret_cast<volatile int*>(out) = 0, "");
   const CUdeviceptr zero = gpu.upload(Ints{0});
-  ok(launch(gpu.function(kSource, "read_shared"), {}, {zero, 63}));
+  ok(launch(gpu.function(kMistakes, "read_shared"), {}, {zero, 63}));
   EXPECT_EQ(gpu.download<int>(zero, 1), Ints{-1});
 }
 
 TEST_F(Hostility, BadAccessesAreStickyErrors) {
   {
     Gpu gpu;
-    ok(launch(gpu.function(kSource, "produce"), {}, {gpu.allocate(127), 1}));
+    ok(launch(gpu.function(kMistakes, "produce"), {}, {gpu.allocate(127), 1}));
     EXPECT_REFUSED(cuCtxSynchronize(), ILLEGAL_ADDRESS, "kernel produce", "thread 31",
                    "offset 124 of an allocation of 127");
     CUdeviceptr address;
@@ -70,17 +70,17 @@ TEST_F(Hostility, BadAccessesAreStickyErrors) {
     Gpu gpu;
     const CUdeviceptr freed = gpu.allocate(128);
     ok(cuMemFree(freed));
-    ok(launch(gpu.function(kSource, "consume"), {}, {gpu.allocate(128), freed}));
+    ok(launch(gpu.function(kMistakes, "consume"), {}, {gpu.allocate(128), freed}));
     EXPECT_REFUSED(cuCtxSynchronize(), ILLEGAL_ADDRESS, "read", "no live allocation");
   }
   {
     Gpu gpu;
-    ok(launch(gpu.function(kSource, "read_vector"), {}, {gpu.allocate(16), gpu.allocate(64) + 8}));
+    ok(launch(gpu.function(kMistakes, "read_vector"), {}, {gpu.allocate(16), gpu.allocate(64) + 8}));
     EXPECT_REFUSED(cuCtxSynchronize(), MISALIGNED_ADDRESS, "16 bytes at offset 8");
   }
   for (const int64_t index : {-1, 64}) {
     Gpu gpu;
-    ok(launch(gpu.function(kSource, "read_shared"), {.shared_bytes = 1024}, {gpu.allocate(4), uint64_t(index)}));
+    ok(launch(gpu.function(kMistakes, "read_shared"), {.shared_bytes = 1024}, {gpu.allocate(4), uint64_t(index)}));
     EXPECT_REFUSED(cuCtxSynchronize(), ILLEGAL_ADDRESS, "256 bytes of static shared memory");
   }
 }
@@ -90,7 +90,7 @@ TEST_F(Hostility, MissingWaitsInAKernelGiveWrongNumbers) {
   for (int seed = 0; seed < 8; ++seed) {
     Gpu gpu{{"SEED", std::to_string(seed)}};
     const CUdeviceptr out = gpu.allocate(256);
-    ok(launch(gpu.function(kSource, "no_barrier"), {.threads = 64}, {out}));
+    ok(launch(gpu.function(kMistakes, "no_barrier"), {.threads = 64}, {out}));
     const Ints got = gpu.download<int>(out, 64);
     EXPECT_EQ(std::ranges::count(got, 7), 32);
     first_values.insert(got[0]);
@@ -99,9 +99,9 @@ TEST_F(Hostility, MissingWaitsInAKernelGiveWrongNumbers) {
 
   Gpu gpu;
   const CUdeviceptr out = gpu.allocate(8);
-  ok(launch(gpu.function(kSource, "early_read"), {.threads = 1}, {out, gpu.upload(Ints{5})}));
+  ok(launch(gpu.function(kMistakes, "early_read"), {.threads = 1}, {out, gpu.upload(Ints{5})}));
   EXPECT_EQ(gpu.download<int>(out, 2), (Ints{5, -1}));
-  ok(launch(gpu.function(kSource, "split_barrier"), {}, {out}));
+  ok(launch(gpu.function(kMistakes, "split_barrier"), {}, {out}));
   EXPECT_REFUSED(cuCtxSynchronize(), ILLEGAL_INSTRUCTION, "never reach");
 }
 
@@ -113,12 +113,12 @@ TEST_F(Hostility, UnorderedLaunchesThatShareBytesAreARace) {
     const CUdeviceptr middle = gpu.allocate(128), out = gpu.allocate(128);
     const CUstream first = gpu.stream(), second = gpu.stream();
     const CUevent event = record(first);
-    ok(launch(gpu.function(kSource, "produce"), {.stream = first}, {middle, 41}));
+    ok(launch(gpu.function(kMistakes, "produce"), {.stream = first}, {middle, 41}));
     if (order == kEvent) ok(cuEventRecord(event, first));
     if (order == kHost) ok(cuStreamSynchronize(first));
     if (order != kNone) ok(cuStreamWaitEvent(second, event, 0));
     ok(cuEventRecord(event, first));
-    ok(launch(gpu.function(kSource, "consume"), {.stream = second}, {out, middle}));
+    ok(launch(gpu.function(kMistakes, "consume"), {.stream = second}, {out, middle}));
     if (order == kEvent || order == kHost) {
       EXPECT_EQ(gpu.download<int>(out, 32), Ints(32, 42));
     } else {
@@ -129,7 +129,7 @@ TEST_F(Hostility, UnorderedLaunchesThatShareBytesAreARace) {
 
 TEST_F(Hostility, RacesAreFoundToTheByteAndAcrossManyLaunches) {
   Gpu gpu;
-  const CUfunction write = gpu.function(kSource, "every_other_byte");
+  const CUfunction write = gpu.function(kMistakes, "every_other_byte");
   const CUdeviceptr bytes = gpu.allocate(200), other = gpu.allocate(64);
   const CUstream first = gpu.stream(), second = gpu.stream();
   ok(launch(write, {.stream = first}, {bytes + 30}));
@@ -158,7 +158,7 @@ TEST_F(Hostility, CopiesArriveLate) {
   EXPECT_EQ(count("bytes_uploaded") - uploaded, 8);
 
   ok(cuMemcpyHtoD(device, &pageable, 4));
-  ok(launch(gpu.function(kSource, "consume"), {.stream = stream}, {gpu.allocate(128), device}));
+  ok(launch(gpu.function(kMistakes, "consume"), {.stream = stream}, {gpu.allocate(128), device}));
   EXPECT_REFUSED(cuCtxSynchronize(), LAUNCH_FAILED, "a copy to the device", "consume");
 }
 
@@ -167,8 +167,8 @@ TEST_F(Hostility, GraphsKeepTheirArgumentsAndTheirEdges) {
   CUdeviceptr middle = gpu.allocate(128), out = gpu.allocate(128);
   uint64_t value = 10;
   void *produced[] = {&middle, &value}, *consumed[] = {&out, &middle};
-  const CUDA_KERNEL_NODE_PARAMS produce{gpu.function(kSource, "produce"), 1, 1, 1, 32, 1, 1, 0, produced},
-      consume{gpu.function(kSource, "consume"), 1, 1, 1, 32, 1, 1, 0, consumed};
+  const CUDA_KERNEL_NODE_PARAMS produce{gpu.function(kMistakes, "produce"), 1, 1, 1, 32, 1, 1, 0, produced},
+      consume{gpu.function(kMistakes, "consume"), 1, 1, 1, 32, 1, 1, 0, consumed};
   CUgraph graph;
   CUgraphNode first, second, third;
   CUgraphExec ordered, unordered;
@@ -201,7 +201,7 @@ TEST_F(Hostility, GraphsKeepTheirArgumentsAndTheirEdges) {
 TEST_F(Hostility, LaunchesStayWithinTheLimits) {
   for (const auto& [device, kibibytes] : {std::pair{"8.0", 163}, {"8.6", 99}, {"9.0", 227}}) {
     Gpu gpu{{"DEVICE", device}};
-    const CUfunction function = gpu.function(kSource, "read_shared");
+    const CUfunction function = gpu.function(kMistakes, "read_shared");
     const CUdeviceptr out = gpu.allocate(4);
     const unsigned most = kibibytes * 1024 - 256;
     ok(launch(function, {.shared_bytes = 48 * 1024 - 256}, {out, 0}));
@@ -213,12 +213,12 @@ TEST_F(Hostility, LaunchesStayWithinTheLimits) {
     ok(cuCtxSynchronize());
   }
   Gpu gpu{{"MEMORY_MIB", "1"}};
-  const CUfunction bounded = gpu.function(kSource, "bounded");
+  const CUfunction bounded = gpu.function(kMistakes, "bounded");
   ok(launch(bounded, {{1, 65535, 1}, 64}, {}));
   EXPECT_REFUSED(launch(bounded, {{1, 1, 65536}}, {}), INVALID_VALUE, "grid");
   EXPECT_REFUSED(launch(bounded, {{0, 1, 1}}, {}), INVALID_VALUE, "grid");
   EXPECT_REFUSED(launch(bounded, {.threads = 65}, {}), INVALID_VALUE, "64 threads");
-  EXPECT_REFUSED(launch(gpu.function(kSource, "many_registers"), {.threads = 1024}, {0}), LAUNCH_OUT_OF_RESOURCES);
+  EXPECT_REFUSED(launch(gpu.function(kMistakes, "many_registers"), {.threads = 1024}, {0}), LAUNCH_OUT_OF_RESOURCES);
   CUdeviceptr address;
   EXPECT_REFUSED(cuMemAlloc(&address, 0), INVALID_VALUE);
   EXPECT_REFUSED(cuMemAlloc(&address, (1 << 20) + 1), OUT_OF_MEMORY);
@@ -231,7 +231,7 @@ TEST_F(Hostility, CodeMustSuitTheDeviceAndTheDriver) {
     const Gpu gpu{{"DEVICE", device}, {"DRIVER_VERSION", driver}};
     return cuModuleLoadData(&module, image.c_str());
   };
-  const Compiled &sm_80 = compile(kSource, 80), &sm_86 = compile(kSource, 86);
+  const Compiled &sm_80 = compile(kMistakes, 80), &sm_86 = compile(kMistakes, 86);
   ok(load("8.9", "13000", sm_80.image()));
   ok(load("9.0", "13090", sm_80.ptx));
   EXPECT_REFUSED(load("9.0", "13000", sm_80.image()), NO_BINARY_FOR_GPU);

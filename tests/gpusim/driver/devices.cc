@@ -132,6 +132,10 @@ CUresult cuCtxGetCurrent(CUcontext* handle) {
   return entry([&] { required(handle) = context_stack().empty() ? nullptr : context_stack().back(); });
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return entry([&] { required(device) = current_context().device; });
+}
+
 CUresult cuCtxSynchronize() {
   return entry([&] { current_context().wait_for_all(); });
 }

@@ -27,17 +27,19 @@ void require_allocated(DeviceMemory& memory, const std::string& name, const std:
 
 void submit_library_work(const LibraryWork& work, Past& order) {
   Context& context = current_context();
-  context.scheduler.submit(work.name, order, [work, &memory = context.memory] {
+  context.scheduler.submit(work.name, order, [work, &memory = context.memory]() -> std::optional<Footprint> {
     Footprint footprint{sorted_and_disjoint(work.footprint.reads), sorted_and_disjoint(work.footprint.writes)};
     require_allocated(memory, work.name, footprint.reads);
     require_allocated(memory, work.name, footprint.writes);
     if (const auto both = first_overlap(footprint.reads, footprint.writes)) {
       fail(CUDA_ERROR_LAUNCH_FAILED, "{} writes what it reads, at {}", work.name, memory.describe(both->begin));
     }
-    work.run([&](uint64_t address) {
+    const auto locate = [&](uint64_t address) {
       const Allocation& allocation = *memory.find(address, 1);
       return allocation.data.get() + (address - allocation.base);
-    });
+    };
+    if (work.can_end && !work.can_end(locate)) return std::nullopt;
+    work.run(locate);
     ++driver().counts["library_kernels_run"];
     return footprint;
   });

@@ -1,6 +1,7 @@
 #include "driver/scheduler.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "fault.h"
 
@@ -72,10 +73,12 @@ void Scheduler::run_one() {
     if (finished_.includes(pending_[i].past)) ready.push_back(i);
   }
   const auto chosen = pending_.begin() + ready[random_.below(ready.size())];
+  std::optional<Footprint> footprint = chosen->work();
+  if (!footprint) return std::this_thread::sleep_for(std::chrono::microseconds(100));
   Task task = std::move(*chosen);
   pending_.erase(chosen);
   finished_.add(task.number);
-  task.footprint = task.work();
+  task.footprint = std::move(*footprint);
   task.work = nullptr;
   for (const Task& earlier : history_) {
     if (!task.past.contains(earlier.number)) check_race(earlier, task);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,8 @@ class Past {
 
 class Scheduler {
  public:
-  using Work = std::function<Footprint()>;
+  // Gives nothing if it cannot end yet, and is then run again later.
+  using Work = std::function<std::optional<Footprint>()>;
 
   Scheduler(const DeviceMemory& memory, Random& random) : memory_(memory), random_(random) {}
 
