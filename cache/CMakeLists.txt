@@ -15,6 +15,7 @@ add_custom_command(
           -P ${digest_script}
   DEPENDS ${compiler_sources} ${digest_script}
   VERBATIM)
+set_source_files_properties(${digest_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 preheat_component(preheat_cache
   SOURCES abandoned.cc admission.cc blob_source.cc cache.cc choose.cc config_file.cc counts.cc differences.cc

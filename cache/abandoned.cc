@@ -10,7 +10,7 @@ namespace {
 // Where a lock cannot show that an owner is dead, age does.
 constexpr int64_t kLongestClaim = 24 * 3600 * kNanosecondsPerSecond;
 // Some FUSE file systems never show one inode by path and by descriptor, and would fail every try.
-constexpr int kMostTries = 3;
+constexpr int kMostClaims = 3;
 
 // Another process may sweep the file away before it is locked.
 bool lock_in_place(FileSystem& files, const ClaimedFile& claimed) {
@@ -31,7 +31,7 @@ ClaimedFile claim_file(FileSystem& files, const std::string& prefix, std::string
   for (int tries = 1;; ++tries) {
     ClaimedFile claimed = {fmt::format("{}{:08x}{:08x}{}", prefix, random(), random(), suffix)};
     claimed.file = create(claimed.path);
-    if (lock_in_place(files, claimed) || tries == kMostTries) return claimed;
+    if (lock_in_place(files, claimed) || tries == kMostClaims) return claimed;
     files.remove(claimed.path);
   }
 }

@@ -12,7 +12,7 @@ namespace {
 
 using Units = std::map<std::string, double>;
 
-constexpr double kMostBytes = 0x1p62;
+constexpr double kLargestSize = 0x1p62;
 constexpr double kMostSeconds = 200 * 365 * 86400.0;  // whose nanoseconds fit in 64 bits
 
 std::optional<double> parse_quantity(std::string_view text, const Units& units, double most) {
@@ -40,7 +40,7 @@ uint64_t parse_bytes(std::string_view text, std::string_view where) {
     units[prefix] = units[prefix + "i"] = units[prefix + "ib"] = binary *= 1024;
     units[prefix + "b"] = decimal *= 1000;
   }
-  const std::optional<double> bytes = parse_quantity(text, units, kMostBytes);
+  const std::optional<double> bytes = parse_quantity(text, units, kLargestSize);
   if (!bytes) fail(ErrorKind::invalid, "{} is {}, which is not a size; write it as in 500M or 10G", where, quote(text));
   return static_cast<uint64_t>(*bytes);
 }

@@ -24,6 +24,7 @@ function(preheat_add_proto target proto)
     COMMAND protobuf::protoc --cpp_out=lite:${out} -I ${folder} -I ${PROJECT_SOURCE_DIR}/serialize ${proto}
     DEPENDS ${proto})
   target_sources(${target} PRIVATE ${out}/${stem}.pb.cc)
+  set_source_files_properties(${out}/${stem}.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_include_directories(${target} SYSTEM PUBLIC ${out})
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf-lite)
 endfunction()

@@ -13,6 +13,10 @@ else
 fi
 
 clang-format-19 --dry-run --Werror "${files[@]}"
-printf '%s\n' "${files[@]}" | { grep '\.cc$' || true; } |
+# clang-tidy reads each source as the build does: in its batch, if it has one.
+mapfile -t batches < <(grep -o '"file": ".*/Unity/.*"' build/compile_commands.json | cut -d'"' -f4)
+for file in "${files[@]}"; do
+  [[ $file != *.cc ]] || grep -lF "\"$(realpath "$file")\"" /dev/null "${batches[@]}" || echo "$file"
+done | sort -u |
   xargs -r -P "$(nproc)" -n 1 clang-tidy-22 -p build --quiet 2>&1 | { grep -v 'warnings\? generated\.$' || true; }
 echo "lint: clean"

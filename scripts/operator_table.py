@@ -29,7 +29,7 @@ def count(run: Any, outcome: str | None = None) -> Counter[str]:
 def lowered_operators() -> set[str]:
     """The names in the importer's rows, for the default domain."""
     sources = "".join(path.read_text() for path in (ROOT / "compiler/onnx").glob("ops_*.cc"))
-    rows = "".join(re.findall(r"Operator kOperators\[\] = \{.*?\};\n", sources, re.DOTALL))
+    rows = "".join(re.findall(r"Operator k\w+Operators\[\] = \{.*?\};\n", sources, re.DOTALL))
     return set(re.findall(r'\{"(\w+)",\s+[^"\s]', rows))
 
 

@@ -18,7 +18,7 @@ constexpr seconds kLongestOutage{30};
 constexpr std::chrono::milliseconds kPollInterval{50};
 // Each replica that takes over needs one.
 constexpr int kMostUploadRounds = 8;
-constexpr size_t kMostNameBytes = 200;
+constexpr size_t kMostIdBytes = 200;
 
 bool is_outage(const RemoteError& error) {
   return error.status() == 0 || (error.status() >= 502 && error.status() <= 504);
@@ -133,7 +133,7 @@ OrderWithFiles make_order(const ModelFiles& model, const std::string& model_name
                           const ProgramOptions& options) {
   const std::string name = printable(model_name);
   OrderWithFiles made = {.order = {.compiler = std::string(compiler_digest()),
-                                   .model_name = name.size() <= kMostNameBytes ? name : "model.onnx",
+                                   .model_name = name.size() <= kMostIdBytes ? name : "model.onnx",
                                    .onnx = model.onnx_digest(),
                                    .external = model.external_digests(),
                                    .target = target,

@@ -15,7 +15,7 @@ constexpr std::string_view kSoftmax =
 
 constexpr int64_t kTileRows = 6;
 // A thread that takes the next block of the same head packs nothing.
-constexpr int64_t kBlockRows = 132;
+constexpr int64_t kBlockQueries = 132;
 
 Expr rounded_up(const Expr& size, int64_t multiple) { return ceil_div(size, multiple) * multiple; }
 
@@ -37,7 +37,7 @@ class AttentionPrinter {
     out_.include(kSoftmax);
     if (key_packer_.transposes() || value_packer_.transposes()) define_transposition(out_);
     open_function(out_, kernel_);
-    const Expr row_blocks = ceil_div(values_.row.extent, kBlockRows);
+    const Expr row_blocks = ceil_div(values_.row.extent, kBlockQueries);
     out_.line("const idx rows = {}, row_blocks = {};", index_text(values_.row.extent), index_text(row_blocks));
     out_.line("const idx head_size = {}, keys = {}, columns = {};", index_text(scores_.depth.extent),
               index_text(scores_.column.extent), index_text(values_.column.extent));

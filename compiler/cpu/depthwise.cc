@@ -14,7 +14,7 @@ constexpr std::string_view kDepthwise =
 #include "depthwise.h.inc"
     ;
 
-constexpr int64_t kTileRows = 8;
+constexpr int64_t kDepthwiseTileRows = 8;
 constexpr int64_t kTaskProducts = int64_t{1} << 16;
 
 }  // namespace
@@ -34,14 +34,15 @@ KernelCode print_depthwise(SourceWriter& out, Kernel& kernel, VectorUnit unit) {
   pack_rhs(kernel, DType::f32, shape, std::array<Expr, 4>{at[0] * unit.lanes + at[2], at[1], 0, 0});
 
   const std::string_view lhs = name_of(kernel.parameters[product.lhs.parameter].dtype);
-  out.line("#define TILE_ROWS {}", kTileRows);
+  out.line("#define TILE_ROWS {}", kDepthwiseTileRows);
   out.line("#define TAPS {}", taps);
   out.line("#define LOAD_LHS load_{}", lhs);
   out.line("typedef {} lhs_t;", lhs);
   out.include(kDepthwise);
   if (!product.lhs.guards.empty()) out.line("static lhs_t padding[{}] __attribute__((aligned(64)));\n", channels);
 
-  const int64_t task_rows = (kTaskProducts / std::max<int64_t>(channels * taps * kTileRows, 1) + 1) * kTileRows;
+  const int64_t task_rows =
+      (kTaskProducts / std::max<int64_t>(channels * taps * kDepthwiseTileRows, 1) + 1) * kDepthwiseTileRows;
   open_function(out, kernel);
   out.line("const lhs_t** starts = scratch;");
   out.line("const idx end_row = index_min(end * {}, {});", task_rows, index_text(product.row.extent));
@@ -70,7 +71,7 @@ KernelCode print_depthwise(SourceWriter& out, Kernel& kernel, VectorUnit unit) {
   out.close();
   out.close();
   return {.grid = {ceil_div(product.row.extent, task_rows)},
-          .scratch_bytes = taps * kTileRows * static_cast<int64_t>(sizeof(void*))};
+          .scratch_bytes = taps * kDepthwiseTileRows * static_cast<int64_t>(sizeof(void*))};
 }
 
 }  // namespace preheat

@@ -10,7 +10,7 @@
 namespace preheat {
 namespace {
 
-constexpr std::string_view kPreludes[] = {
+constexpr std::string_view kAttentionPreludes[] = {
 #include "attention_warps.cuh.inc"
     ,
 #include "attention.cuh.inc"
@@ -54,7 +54,7 @@ class AttentionPrinter {
   KernelCode print(Blocks blocks_to_use) {
     const std::vector<Schedule> schedules = choose_schedules(blocks_to_use);
     include_operand_preludes(out_);
-    for (const std::string_view prelude : kPreludes) out_.include(prelude);
+    for (const std::string_view prelude : kAttentionPreludes) out_.include(prelude);
     open_global_function(out_, kernel_, kThreads, kResidentBlocks);
     const Expr blocks = print_block_position(out_, values_, schedules);
     for (const Operand& operand : {Operand{"queries", scores_.lhs, scores_.row, scores_.tap, scores_.depth},

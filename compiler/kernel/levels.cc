@@ -8,7 +8,7 @@
 namespace preheat {
 namespace {
 
-constexpr int kFirstFreeVar = 500;  // past a kernel's own
+constexpr int kFirstLevelVar = 500;  // past a kernel's own
 constexpr int kLongestRecipe = 32;
 // A smaller matrix is in the cache whatever its form.
 constexpr int64_t kFewestWeights = 4096;
@@ -93,16 +93,16 @@ class LevelMatcher {
     return true;
   }
 
-  // `e` with the depth as length*i + j, where j is the variable kFirstFreeVar + 1.
+  // `e` with the depth as length*i + j, where j is the variable kFirstLevelVar + 1.
   Expr with_depth_split(const Expr& e, int64_t length) const {
-    const Expr depth = Expr::var(kFirstFreeVar, ceil_div(product_.depth.extent, length)) * length +
-                       Expr::var(kFirstFreeVar + 1, length);
+    const Expr depth = Expr::var(kFirstLevelVar, ceil_div(product_.depth.extent, length)) * length +
+                       Expr::var(kFirstLevelVar + 1, length);
     return rewrite(e,
                    [&](const Atom& var) { return var.id == product_.depth.var ? std::optional(depth) : std::nullopt; });
   }
 
   bool is_alike_over(const Expr& e, int64_t length) const {
-    return !uses_var(with_depth_split(e, length), kFirstFreeVar + 1);
+    return !uses_var(with_depth_split(e, length), kFirstLevelVar + 1);
   }
 
   int64_t block_of(const Element& scale) const {
@@ -131,7 +131,7 @@ class LevelMatcher {
     for (int64_t field = 0; field < fields; ++field) {
       if (lifts.at(field).integer() != 1 << (8 - bits * (field + 1))) return std::nullopt;
     }
-    const bool is_in_order = with_depth_split(offset(lift), fields) == Expr::var(kFirstFreeVar + 1, fields);
+    const bool is_in_order = with_depth_split(offset(lift), fields) == Expr::var(kFirstLevelVar + 1, fields);
     return is_in_order && is_alike_over(offset(byte), fields) ? std::optional(byte) : std::nullopt;
   }
 

@@ -76,7 +76,7 @@ Tensor dropout(Call& call) {
   return x;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kActivationOperators[] = {
     {"Celu", celu, Compute::in_f32},
     {"Dropout", dropout},
     {"Elu", [](Call& call) { return elu(call.input(0), call.float_attribute("alpha", 1)); }, Compute::in_f32},
@@ -101,6 +101,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> activation_operators() { return kOperators; }
+std::span<const Operator> activation_operators() { return kActivationOperators; }
 
 }  // namespace preheat::importer

@@ -192,7 +192,7 @@ Tensor microsoft_rotary_embedding(Call& call) {
   return rotate_by_attributes(call, heads, cosines, angles_at(call, call.input(3), positions));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {"Attention", attention},
     {"RotaryEmbedding", rotary_embedding},
     {"com.microsoft.Attention", projecting_attention},
@@ -202,6 +202,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> attention_operators() { return kOperators; }
+std::span<const Operator> attention_operators() { return kAttentionOperators; }
 
 }  // namespace preheat::importer

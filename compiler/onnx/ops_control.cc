@@ -131,10 +131,10 @@ Tensor scan(Call& call) {
   return set_outputs(call, outputs);
 }
 
-constexpr Operator kOperators[] = {{"If", if_node}, {"Loop", loop}, {"Scan", scan}};
+constexpr Operator kControlOperators[] = {{"If", if_node}, {"Loop", loop}, {"Scan", scan}};
 
 }  // namespace
 
-std::span<const Operator> control_operators() { return kOperators; }
+std::span<const Operator> control_operators() { return kControlOperators; }
 
 }  // namespace preheat::importer

@@ -313,7 +313,7 @@ Tensor global_lp_pool(Call& call) {
   return lp_norm(call, [&](Tensor x) { return x.reduce(Op::add, spatial_axes(call)); });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConvOperators[] = {
     {"AveragePool", average_pool, Compute::in_f32},
     {"Col2Im", col2im, Compute::in_f32},
     {"Conv", conv},
@@ -328,6 +328,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> conv_operators() { return kOperators; }
+std::span<const Operator> conv_operators() { return kConvOperators; }
 
 }  // namespace preheat::importer

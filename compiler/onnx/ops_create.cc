@@ -128,7 +128,7 @@ Tensor one_hot(Call& call) {
   return select(hot, values.view({}, {1}), values.view({}, {0}));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kCreateOperators[] = {
     {"Constant", constant_node},
     {"ConstantOfShape", constant_of_shape},
     {"EyeLike", eye_like},
@@ -141,6 +141,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> create_operators() { return kOperators; }
+std::span<const Operator> create_operators() { return kCreateOperators; }
 
 }  // namespace preheat::importer

@@ -116,7 +116,7 @@ Tensor fused_gemm(Call& call) {
   return activated(call, product_with_bias(call, "Gemm").widened(), parameters).cast(call.input(0).dtype());
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kFusedOperators[] = {
     {"SimplifiedLayerNormalization",
      [](Call& call) { return call.lower_as("RMSNormalization", {call.input(0), call.input(1)}); }},
     {"com.microsoft.BiasGelu", bias_gelu, Compute::in_f32},
@@ -133,6 +133,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> fused_operators() { return kOperators; }
+std::span<const Operator> fused_operators() { return kFusedOperators; }
 
 }  // namespace preheat::importer

@@ -112,10 +112,10 @@ Tensor group_query_attention(Call& call) {
   return join_heads(weighted_values(weights, values));
 }
 
-constexpr Operator kOperators[] = {{"com.microsoft.GroupQueryAttention", group_query_attention}};
+constexpr Operator kGroupQueryOperators[] = {{"com.microsoft.GroupQueryAttention", group_query_attention}};
 
 }  // namespace
 
-std::span<const Operator> group_query_operators() { return kOperators; }
+std::span<const Operator> group_query_operators() { return kGroupQueryOperators; }
 
 }  // namespace preheat::importer

@@ -228,7 +228,7 @@ Tensor gather_nd(Call& call) {
   return data.sibling(call.builder().gather(data.id(), axes, std::move(positions), std::move(index)));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexOperators[] = {
     {"CenterCropPad", center_crop_pad},
     {"Gather", gather},
     {"GatherElements", gather_elements},
@@ -241,6 +241,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> index_operators() { return kOperators; }
+std::span<const Operator> index_operators() { return kIndexOperators; }
 
 }  // namespace preheat::importer

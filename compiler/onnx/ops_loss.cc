@@ -50,13 +50,13 @@ Tensor softmax_cross_entropy(Call& call) {
   return weigh_and_reduce(call, log_sum.reshape(labels.shape()) - picked, labels);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kLossOperators[] = {
     {"NegativeLogLikelihoodLoss", negative_log_likelihood},
     {"SoftmaxCrossEntropyLoss", softmax_cross_entropy},
 };
 
 }  // namespace
 
-std::span<const Operator> loss_operators() { return kOperators; }
+std::span<const Operator> loss_operators() { return kLossOperators; }
 
 }  // namespace preheat::importer

@@ -198,7 +198,7 @@ Tensor bit_cast(Call& call) {
   return call.input(0).sibling(call.builder().bitcast(call.input(0).id(), dtype_of(call.int_attribute("to"))));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMathOperators[] = {
     {"Abs", unary<Op::abs>},
     {"Acos", formula<acos>, Compute::in_f32},
     {"Acosh", formula<acosh>, Compute::in_f32},
@@ -259,6 +259,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> math_operators() { return kOperators; }
+std::span<const Operator> math_operators() { return kMathOperators; }
 
 }  // namespace preheat::importer

@@ -202,7 +202,7 @@ class Einsum {
   int ellipsis_ = 0;
 };
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMatmulOperators[] = {
     {"Det", determinant, Compute::in_f32},
     {"Einsum", [](Call& call) { return Einsum(call.string_attribute("equation"), call.inputs()).lower(); }},
     {"Gemm", gemm},
@@ -211,6 +211,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> matmul_operators() { return kOperators; }
+std::span<const Operator> matmul_operators() { return kMatmulOperators; }
 
 }  // namespace preheat::importer

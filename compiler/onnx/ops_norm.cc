@@ -137,7 +137,7 @@ Tensor local_response_norm(Call& call) {
   return x / pow(base, call.float_attribute("beta", 0.75));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kNormOperators[] = {
     {"BatchNormalization", batch_norm},
     {"GroupNormalization", group_norm, Compute::in_f32},
     {"InstanceNormalization", instance_norm, Compute::in_f32},
@@ -150,6 +150,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> norm_operators() { return kOperators; }
+std::span<const Operator> norm_operators() { return kNormOperators; }
 
 }  // namespace preheat::importer

@@ -202,7 +202,7 @@ Tensor matmul_n_bits(Call& call) {
   return call.has_input(5) ? y + call.input(5).broadcast(y.shape()) : y;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantiseOperators[] = {
     {"ConvInteger", [](Call& call) { return integer_conv(call, 2, 1, 3); }},
     {"DequantizeLinear", dequantize},
     {"DynamicQuantizeLinear", dynamic_quantize},
@@ -240,6 +240,6 @@ Quantised quantise_dynamically(Tensor x) {
   return {round_into(DType::u8, x / scale, zero_point), scale, zero_point};
 }
 
-std::span<const Operator> quantise_operators() { return kOperators; }
+std::span<const Operator> quantise_operators() { return kQuantiseOperators; }
 
 }  // namespace preheat::importer

@@ -61,7 +61,7 @@ Tensor in_levels(Tensor x) {
 }
 
 // The hidden state and, in an LSTM, the cell state. Each is [batch, hidden].
-using State = std::vector<Tensor>;
+using CellState = std::vector<Tensor>;
 
 // One direction of a layer.
 struct Direction {
@@ -82,7 +82,7 @@ struct Direction {
 };
 
 // Takes the step's projected input, with its bias, and the state before it.
-using Step = std::function<State(Tensor, const State&)>;
+using Step = std::function<CellState(Tensor, const CellState&)>;
 
 struct Cell {
   int gates;
@@ -93,14 +93,14 @@ struct Cell {
 };
 
 Step rnn_step(Call& /*call*/, const Direction& d) {
-  return [&d](Tensor input, const State& state) {
-    return State{d.activate(0, state[0].matmul(d.recurrence) + d.recurrence_bias + input)};
+  return [&d](Tensor input, const CellState& state) {
+    return CellState{d.activate(0, state[0].matmul(d.recurrence) + d.recurrence_bias + input)};
   };
 }
 
 // The gates are update, reset and hidden.
 Step gru_step(Call& call, const Direction& d) {
-  return [&d, resets_last = call.flag("linear_before_reset")](Tensor input, const State& state) {
+  return [&d, resets_last = call.flag("linear_before_reset")](Tensor input, const CellState& state) {
     const Tensor h = state[0];
     const auto recur = [&](Tensor x, int first, int count) {
       return x.matmul(d.gates(d.recurrence, first, count)) + d.gates(d.recurrence_bias, first, count);
@@ -109,7 +109,7 @@ Step gru_step(Call& call, const Direction& d) {
     const Tensor update = d.activate(0, d.gates(recurred, 0) + d.gates(input, 0));
     const Tensor reset = d.activate(0, d.gates(recurred, 1) + d.gates(input, 1));
     const Tensor kept = resets_last ? reset * d.gates(recurred, 2) : recur(reset * h, 2, 1);
-    return State{(1 - update) * d.activate(1, kept + d.gates(input, 2)) + update * h};
+    return CellState{(1 - update) * d.activate(1, kept + d.gates(input, 2)) + update * h};
   };
 }
 
@@ -119,7 +119,7 @@ Step lstm_step(Call& call, const Direction& d) {
   if (call.has_input(7)) {
     peepholes = entry(call.input_of_shape(7, {call.input(1).size(0), 3 * d.hidden}, "peepholes").widened(), d.number);
   }
-  return [&d, peepholes, coupled = call.flag("input_forget")](Tensor input, const State& state) {
+  return [&d, peepholes, coupled = call.flag("input_forget")](Tensor input, const CellState& state) {
     const Tensor sums =
         (d.is_quantised ? in_levels(state[0]) : state[0]).matmul(d.recurrence) + d.recurrence_bias + input;
     const auto gate = [&](int i, Tensor cell) {
@@ -129,7 +129,7 @@ Step lstm_step(Call& call, const Direction& d) {
     const Tensor keep = coupled ? 1 - admit : gate(2, state[1]);
     const Tensor cell = keep * state[1] + admit * d.activate(1, d.gates(sums, 3));
     // As in ONNX Runtime, the clip bounds the gates' sums and not the cell.
-    return State{gate(1, cell) * d.activations[2](cell), cell};
+    return CellState{gate(1, cell) * d.activations[2](cell), cell};
   };
 }
 
@@ -226,8 +226,8 @@ class Layer {
             cell_.is_quantised};
   }
 
-  State initial_state(int number) {
-    State state(cell_.states, iota(call_.builder(), {batch(), hidden_}, 0, x_.dtype()));
+  CellState initial_state(int number) {
+    CellState state(cell_.states, iota(call_.builder(), {batch(), hidden_}, 0, x_.dtype()));
     const Shape shape = {batch_first_ ? batch() : directions_, batch_first_ ? directions_ : batch(), hidden_};
     for (int i = 0; i < cell_.states; ++i) {
       if (call_.has_input(5 + i)) state[i] = entry(time_first(call_.input_of_shape(5 + i, shape, "state")), number);
@@ -252,11 +252,11 @@ class Layer {
 
     const Expr steps = x_.size(0);
     LoopForm form = {.initial = initial_state(number), .limit = steps};
-    form.trip = [&](const Expr& trip, const Expr& taken, const State& before) {
+    form.trip = [&](const Expr& trip, const Expr& taken, const CellState& before) {
       const Expr time = backwards ? steps - 1 - trip : trip;
       const Shape shape = {batch(), inputs.size(2)};
       const std::vector<Expr> at = axis_vars(shape);
-      State next = step(inputs.view(shape, {time, at[0], at[1]}, {taken - 1}), before);
+      CellState next = step(inputs.view(shape, {time, at[0], at[1]}, {taken - 1}), before);
       // Past the end of its sequence a state stays as it is, whichever way the steps run.
       for (int j = 0; lengths_ && j < cell_.states; ++j) {
         const Tensor length = lengths_->view(next[j].shape(), {Expr::var(0, batch())});
@@ -265,7 +265,7 @@ class Layer {
       next.push_back(next[0]);
       return Trip{.results = std::move(next)};
     };
-    State state = lower_loop(call_, form);
+    CellState state = lower_loop(call_, form);
     Tensor all = backwards ? state.back().slice(0, steps - 1, steps, -1) : state.back();
     state.pop_back();
 
@@ -290,7 +290,7 @@ class Layer {
   std::optional<Tensor> lengths_;  // absent where every sequence takes every step
 };
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {"GRU", [](Call& call) { return Layer(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).lower(); }},
     {"LSTM", [](Call& call) { return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).lower(); }},
     {"RNN", [](Call& call) { return Layer(call, {1, 1, {"Tanh"}, rnn_step}).lower(); }},
@@ -300,6 +300,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> recurrent_operators() { return kOperators; }
+std::span<const Operator> recurrent_operators() { return kRecurrentOperators; }
 
 }  // namespace preheat::importer

@@ -122,7 +122,7 @@ Tensor top_k(Call& call) {
   return x.sibling(call.builder().gather(x.id(), {axis}, {positions.id()}, axis_vars(positions.shape())));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReduceOperators[] = {
     {"ArgMax", arg<Op::max>},
     {"ArgMin", arg<Op::min>},
     {"CumProd", running<Op::mul>, Compute::in_f32},
@@ -145,6 +145,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> reduce_operators() { return kOperators; }
+std::span<const Operator> reduce_operators() { return kReduceOperators; }
 
 }  // namespace preheat::importer

@@ -246,13 +246,13 @@ Tensor resize(Call& call) {
   return x;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kResizeOperators[] = {
     {"Resize", resize, Compute::in_f32},
     {"Upsample", upsample, Compute::in_f32},
 };
 
 }  // namespace
 
-std::span<const Operator> resize_operators() { return kOperators; }
+std::span<const Operator> resize_operators() { return kResizeOperators; }
 
 }  // namespace preheat::importer

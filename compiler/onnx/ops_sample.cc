@@ -227,7 +227,7 @@ Tensor max_roi_pool(Call& call) {
   return select(covers_any(rows, 2) & covers_any(columns, 3), y, 0);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSampleOperators[] = {
     {"AffineGrid", affine_grid, Compute::in_f32},
     {"GridSample", grid_sample, Compute::in_f32},
     {"MaxRoiPool", max_roi_pool, Compute::in_f32},
@@ -236,6 +236,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> sample_operators() { return kOperators; }
+std::span<const Operator> sample_operators() { return kSampleOperators; }
 
 }  // namespace preheat::importer

@@ -132,13 +132,13 @@ Tensor max_unpool(Call& call) {
   return scatter(Op::select, zeros, call.input(1).reshape(flat), x.reshape(flat), 0).reshape(shape);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kScatterOperators[] = {
     {"MaxUnpool", max_unpool}, {"Scatter", scatter_elements},     {"ScatterElements", scatter_elements},
     {"ScatterND", scatter_nd}, {"TensorScatter", tensor_scatter},
 };
 
 }  // namespace
 
-std::span<const Operator> scatter_operators() { return kOperators; }
+std::span<const Operator> scatter_operators() { return kScatterOperators; }
 
 }  // namespace preheat::importer

@@ -150,11 +150,11 @@ Tensor non_max_suppression(Call& call) {
   return scores.sibling(builder.concat({lines.id(), chosen.id()}, 0)).transpose({1, 0});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSelectOperators[] = {
     {"Compress", compress}, {"NonMaxSuppression", non_max_suppression}, {"NonZero", non_zero}, {"Unique", unique}};
 
 }  // namespace
 
-std::span<const Operator> select_operators() { return kOperators; }
+std::span<const Operator> select_operators() { return kSelectOperators; }
 
 }  // namespace preheat::importer

@@ -166,7 +166,7 @@ Tensor mel_weight_matrix(Call& call) {
   return as_output_datatype(call, select(equal(bin, peak), 1, maximum(1 - abs(bin - peak) / abs(foot - peak), 0)));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalOperators[] = {
     {"BlackmanWindow", [](Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }},
     {"DFT", dft},
     {"HammingWindow", [](Call& call) { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); }},
@@ -177,6 +177,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> signal_operators() { return kOperators; }
+std::span<const Operator> signal_operators() { return kSignalOperators; }
 
 }  // namespace preheat::importer

@@ -91,10 +91,10 @@ Tensor tf_idf_vectorizer(Call& call) {
   return x.rank() == 1 ? y.reshape({shape[1]}) : y;
 }
 
-constexpr Operator kOperators[] = {{"TfIdfVectorizer", tf_idf_vectorizer}};
+constexpr Operator kTextOperators[] = {{"TfIdfVectorizer", tf_idf_vectorizer}};
 
 }  // namespace
 
-std::span<const Operator> text_operators() { return kOperators; }
+std::span<const Operator> text_operators() { return kTextOperators; }
 
 }  // namespace preheat::importer

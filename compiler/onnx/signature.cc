@@ -11,7 +11,7 @@
 namespace preheat::importer {
 namespace {
 
-using Axes = std::vector<std::string>;
+using AxisTexts = std::vector<std::string>;
 
 std::optional<int64_t> fixed_size(const std::string& axis) {
   int64_t size = 0;
@@ -37,7 +37,7 @@ std::string shell_word(const std::string& text) {
   return word + "'";
 }
 
-std::optional<Axes> axes_of(const DeclaredInput& input, const ImportOptions& options) {
+std::optional<AxisTexts> axes_of(const DeclaredInput& input, const ImportOptions& options) {
   const auto replaced = options.shapes.find(input.name);
   return replaced == options.shapes.end() ? input.shape : replaced->second;
 }
@@ -47,7 +47,7 @@ void refuse_unknown_names(const ModelFile& model, const ImportOptions& options) 
   std::set<std::string> dims;
   for (const DeclaredInput& input : model.inputs) {
     inputs.insert(input.name);
-    for (const Axes& axes : {input.shape.value_or(Axes()), axes_of(input, options).value_or(Axes())}) {
+    for (const AxisTexts& axes : {input.shape.value_or(AxisTexts()), axes_of(input, options).value_or(AxisTexts())}) {
       for (const std::string& axis : axes) {
         if (!axis.empty() && !fixed_size(axis)) dims.insert(axis);
       }
@@ -75,9 +75,9 @@ void refuse_open_sizes(const ModelFile& model, const ImportOptions& options) {
   std::string shape_flags;
   for (const DeclaredInput& input : model.inputs) {
     if (options.bindings.contains(input.name)) continue;
-    const std::optional<Axes> axes = axes_of(input, options);
+    const std::optional<AxisTexts> axes = axes_of(input, options);
     std::string pattern;
-    for (const std::string& axis : axes.value_or(Axes(2))) {
+    for (const std::string& axis : axes.value_or(AxisTexts(2))) {
       pattern += (pattern.empty() ? "" : "x") + (axis.empty() ? "SIZE" : axis);
       if (axis.empty() || fixed_size(axis) || options.dims.contains(axis) || !named.insert(axis).second) continue;
       dims.push_back(axis);
@@ -101,7 +101,7 @@ void refuse_open_sizes(const ModelFile& model, const ImportOptions& options) {
   if (!message.empty()) fail(ErrorKind::invalid, "{}", message);
 }
 
-void verify_binding(const DeclaredInput& input, const std::optional<Axes>& axes, const Array& value) {
+void verify_binding(const DeclaredInput& input, const std::optional<AxisTexts>& axes, const Array& value) {
   bool fits = name_of(value.dtype) == input.dtype && (!axes || axes->size() == value.shape.size());
   std::string declared;
   for (size_t axis = 0; axes && axis < axes->size(); ++axis) {
@@ -133,7 +133,7 @@ std::vector<NodeId> declare_inputs(const ModelFile& model, const ImportOptions& 
   };
   std::vector<NodeId> nodes;
   for (const DeclaredInput& input : model.inputs) {
-    const std::optional<Axes> axes = axes_of(input, options);
+    const std::optional<AxisTexts> axes = axes_of(input, options);
     if (const auto bound = options.bindings.find(input.name); bound != options.bindings.end()) {
       verify_binding(input, axes, bound->second);
       nodes.push_back(constant(builder, bound->second).id());

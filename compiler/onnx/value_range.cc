@@ -52,11 +52,11 @@ ValueRange exactly(Scalar value, DType dtype) {
   return std::isnan(x) || (dtype == DType::u64 && x < 0) ? kAnything : ValueRange{x, x};
 }
 
-using Cell = std::map<int, Interval>;  // ranges of dims, by number
+using DimRanges = std::map<int, Interval>;  // ranges of dims, by number
 
 class Bounder {
  public:
-  Bounder(const Graph& graph, KnownValues& known, Cell& cell) : graph_(graph), known_(known), cell_(cell) {}
+  Bounder(const Graph& graph, KnownValues& known, DimRanges& cell) : graph_(graph), known_(known), cell_(cell) {}
 
   ValueRange of(NodeId id) {
     if (const auto found = ranges_.find(id); found != ranges_.end()) return found->second;
@@ -150,18 +150,18 @@ class Bounder {
 
   const Graph& graph_;
   KnownValues& known_;
-  Cell& cell_;
+  DimRanges& cell_;
   std::map<NodeId, ValueRange> ranges_;
   int depth_ = 0;
 };
 
 // Cuts each cell along one dim, into pieces whose ends are in about the same ratio.
-std::vector<Cell> cut(const std::vector<Cell>& cells, int dim, Interval whole, int pieces) {
+std::vector<DimRanges> cut(const std::vector<DimRanges>& cells, int dim, Interval whole, int pieces) {
   const double ratio = std::pow(static_cast<double>(whole.high + 1) / static_cast<double>(whole.low + 1), 1.0 / pieces);
-  std::vector<Cell> result;
+  std::vector<DimRanges> result;
   for (int64_t low = whole.low; low <= whole.high;) {
     const int64_t high = std::clamp(static_cast<int64_t>(static_cast<double>(low + 1) * ratio), low, whole.high);
-    for (const Cell& cell : cells) result.emplace_back(cell)[dim] = {low, high};
+    for (const DimRanges& cell : cells) result.emplace_back(cell)[dim] = {low, high};
     low = high + 1;
   }
   return result;
@@ -171,14 +171,14 @@ std::vector<Cell> cut(const std::vector<Cell>& cells, int dim, Interval whole, i
 
 ValueRange range_of(Tensor x, KnownValues& known) {
   const Graph& graph = x.builder().graph();
-  Cell whole;
+  DimRanges whole;
   const ValueRange loose = Bounder(graph, known, whole).of(x.id());
   if (whole.empty()) return loose;
   const int pieces = static_cast<int>(std::pow(kMostCells, 1.0 / static_cast<double>(whole.size())) + 0.01);
-  std::vector<Cell> cells = {whole};
+  std::vector<DimRanges> cells = {whole};
   for (const auto& [dim, range] : whole) cells = cut(cells, dim, range, pieces);
   ValueRange range{INFINITY, -INFINITY};
-  for (Cell& cell : cells) range = either(range, Bounder(graph, known, cell).of(x.id()));
+  for (DimRanges& cell : cells) range = either(range, Bounder(graph, known, cell).of(x.id()));
   return range;
 }
 

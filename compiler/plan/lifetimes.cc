@@ -6,7 +6,7 @@
 namespace preheat {
 namespace {
 
-constexpr int kNone = -1;
+constexpr int kUnused = -1;
 
 // For each launch and stream, the first launch on that stream that can start only after it has finished.
 std::vector<std::vector<int>> find_first_followers(const pb::Plan& plan) {
@@ -37,11 +37,11 @@ void extend_over_loops(const pb::Plan& plan, std::vector<Lifetime>& lifetimes) {
   struct Span {
     int first = 0;
     int end = 0;
-    int outer = kNone;
+    int outer = kUnused;
   };
   std::vector<Span> loops;
   std::vector<int> innermost;  // for each launch
-  int open = kNone;
+  int open = kUnused;
   for (const pb::HostStep& step : plan.steps()) {
     const auto position = static_cast<int>(step.launches());
     innermost.resize(position, open);
@@ -54,13 +54,13 @@ void extend_over_loops(const pb::Plan& plan, std::vector<Lifetime>& lifetimes) {
     }
   }
   if (loops.empty()) return;
-  innermost.resize(plan.launches_size(), kNone);
+  innermost.resize(plan.launches_size(), kUnused);
   for (Lifetime& lifetime : lifetimes) {
     const int first = lifetime.written;
     const int last = lifetime.last_used;
-    for (int i = innermost[first]; i != kNone && loops[i].end <= last; i = loops[i].outer)
+    for (int i = innermost[first]; i != kUnused && loops[i].end <= last; i = loops[i].outer)
       lifetime.written = loops[i].first;
-    for (int i = innermost[last]; i != kNone && loops[i].first > first; i = loops[i].outer)
+    for (int i = innermost[last]; i != kUnused && loops[i].first > first; i = loops[i].outer)
       lifetime.last_used = loops[i].end - 1;
     lifetime.free_from = {lifetime.last_used + 1};
   }
@@ -73,13 +73,13 @@ std::vector<Lifetime> find_lifetimes(const pb::Program& program) {
   const pb::Plan& plan = program.plan();
   const std::vector<std::vector<int>> followers = find_first_followers(plan);
   std::vector<Lifetime> lifetimes;
-  std::vector<int> lifetime_of(plan.buffers_size(), kNone);
+  std::vector<int> lifetime_of(plan.buffers_size(), kUnused);
   for (int i = 0; i < plan.launches_size(); ++i) {
     const pb::Launch& launch = plan.launches(i);
     for (const uint32_t index : launch.buffers()) {
       const pb::Buffer& buffer = plan.buffers(static_cast<int>(index));
       if (buffer.kind() != pb::Buffer::ARENA || buffer.max_bytes() == 0) continue;
-      if (lifetime_of[index] == kNone) {
+      if (lifetime_of[index] == kUnused) {
         lifetime_of[index] = static_cast<int>(lifetimes.size());
         lifetimes.push_back({.buffer = static_cast<int>(index),
                              .bytes = buffer.max_bytes(),

@@ -11,7 +11,7 @@ namespace preheat {
 namespace {
 
 // A step looks at one buffer from another. Budgets count steps, so that the result does not depend on the machine.
-constexpr int64_t kMostSteps = 6'000'000;
+constexpr int64_t kMostSearchSteps = 6'000'000;
 constexpr int64_t kMostConflicts = 1'000'000;
 constexpr int64_t kMostTriesPerBuffer = 16;
 
@@ -61,7 +61,7 @@ class Search {
   }
 
  private:
-  bool done() const { return best_.bytes <= goal_ || steps_ >= kMostSteps; }
+  bool done() const { return best_.bytes <= goal_ || steps_ >= kMostSearchSteps; }
 
   template <typename Key>
   Order order_by(Key key) const {

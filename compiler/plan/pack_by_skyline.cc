@@ -11,7 +11,7 @@ namespace preheat {
 namespace {
 
 // A step looks at one buffer or one section.
-constexpr int64_t kMostSteps = 12'000'000;
+constexpr int64_t kMostSkylineSteps = 12'000'000;
 constexpr int kMostBuffers = 2000;  // beyond this, the steps would hardly cover one attempt
 constexpr int kDeadEndsPerAttempt = 150;
 constexpr int kAttemptsPerBuffer = 2;
@@ -68,7 +68,7 @@ class Skyline {
 
   Packing improve(Packing best, uint64_t bound) {
     const int attempts = kAttemptsPerBuffer * static_cast<int>(items_.size());
-    for (int attempt = 0; attempt < attempts && best.bytes > bound && steps_ < kMostSteps; ++attempt) {
+    for (int attempt = 0; attempt < attempts && best.bytes > bound && steps_ < kMostSkylineSteps; ++attempt) {
       ceiling_ = best.bytes - 1 - (best.bytes - bound) / 8;
       begin_attempt(attempt);
       if (fill()) {
@@ -112,7 +112,7 @@ class Skyline {
   // Places every remaining item, or leaves all as it was. In each section, height + unplaced stays within the ceiling.
   bool fill() {
     std::vector<std::pair<Run, uint64_t>> wasted;  // with the height from before
-    while (dead_ends_ < kDeadEndsPerAttempt && steps_ < kMostSteps) {
+    while (dead_ends_ < kDeadEndsPerAttempt && steps_ < kMostSkylineSteps) {
       const std::optional<Valley> valley = tightest_valley();
       if (!valley) return true;
       const uint64_t height = sections_[valley->tightest].height;

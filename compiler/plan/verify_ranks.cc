@@ -17,7 +17,7 @@ namespace {
 using Kind = pb::Collective::Kind;
 
 template <typename... Args>
-[[noreturn]] void reject(fmt::format_string<Args...> message, Args&&... args) {
+[[noreturn]] void reject_ranks(fmt::format_string<Args...> message, Args&&... args) {
   fail(ErrorKind::corrupt, "the ranks' plans do not fit together: {}",
        fmt::format(message, std::forward<Args>(args)...));
 }
@@ -69,17 +69,17 @@ class Rank {
   void check(const Call& call) const {
     const std::optional<int64_t> peer = call.scalars[kPeerScalar].as_constant();
     if (!peer || *peer < 0 || *peer >= mesh_.group_size(call.group))
-      reject("{}, whose peer is not in its group", describe());
+      reject_ranks("{}, whose peer is not in its group", describe());
     const bool is_root = call.kind() == pb::Collective::BROADCAST && *peer == mesh_.position_in(call.group, rank_);
     if (is_root && call.kernel->parameters().rbegin()->written())
-      reject("{} as its root, with nothing to give", describe());
+      reject_ranks("{} as its root, with nothing to give", describe());
     int loops = 0;
     for (const pb::HostStep& step : program_.plan().steps()) {
       if (step.launches() > call.launch || step.kind() == pb::HostStep::MEASURE) continue;
       loops += step.kind() == pb::HostStep::LOOP ? 1 : -1;
     }
     if (loops > 0 && mesh_.crosses_stages(call.group))
-      reject("{}, in a loop that other stages do not have", describe());
+      reject_ranks("{}, in a loop that other stages do not have", describe());
   }
 
   Expr expr(int64_t index) {
@@ -117,11 +117,11 @@ class Play {
     const auto stages = std::ranges::find(mesh_.axes, true, &MeshAxis::is_stages);
     const bool is_by_rank = std::ssize(programs) == mesh_.ranks();
     if (!is_by_rank && std::ssize(programs) != (stages == mesh_.axes.end() ? 1 : stages->size)) {
-      reject("there are {} of them for the mesh {}", programs.size(), to_string(mesh_));
+      reject_ranks("there are {} of them for the mesh {}", programs.size(), to_string(mesh_));
     }
     for (const pb::Program& program : programs) {
       if (mesh_of(program) != mesh_)
-        reject("they have the meshes {} and {}", to_string(mesh_), to_string(mesh_of(program)));
+        reject_ranks("they have the meshes {} and {}", to_string(mesh_), to_string(mesh_of(program)));
     }
     for (int rank = 0; rank < mesh_.ranks(); ++rank) {
       const int stage = programs.size() == 1 || is_by_rank
@@ -184,7 +184,7 @@ class Play {
     const Call& a = *first.call();
     const Call& b = *second.call();
     const auto require = [&](bool holds, std::string_view otherwise) {
-      if (!holds) reject("{} and {}, which {}", first.describe(), second.describe(), otherwise);
+      if (!holds) reject_ranks("{} and {}, which {}", first.describe(), second.describe(), otherwise);
     };
     const auto are_equal = [](const Expr& x, const Expr& y) { return is_equal(x, y) == Answer::yes; };
     if (is_pairwise(a)) require(a.kind() != b.kind(), "is a deadlock, since each waits for the other");
@@ -209,7 +209,7 @@ class Play {
       chain += seen.contains(rank) ? fmt::format(" and waits for rank {}", rank)
                                    : fmt::format(" and waits for rank {}; {}", rank, ranks_[rank].describe());
     }
-    reject("a deadlock: {}", chain);
+    reject_ranks("a deadlock: {}", chain);
   }
 
   // All the members of a group open it together, even one that only some of them send in.
@@ -223,7 +223,7 @@ class Play {
     }
     for (const auto& [group, count] : openers) {
       if (count != mesh_.group_size(group.first))
-        reject("only some ranks have the group {}", mesh_.name_of(group.first));
+        reject_ranks("only some ranks have the group {}", mesh_.name_of(group.first));
     }
   }
 

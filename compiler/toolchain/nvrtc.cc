@@ -15,7 +15,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr size_t kModuleAlignment = 16;
-constexpr size_t kMaxLogBytes = 4000;
+constexpr size_t kMaxNvrtcLogBytes = 4000;
 
 // An object is this, then the kernel's module. The kernel cache holds objects, so a change needs a new kObjectFormat.
 struct ObjectHeader {
@@ -143,7 +143,7 @@ class Nvrtc final : public Toolchain {
     std::string log = fetch(library_.nvrtcGetProgramLogSize, library_.nvrtcGetProgramLog);
     if (result != NVRTC_SUCCESS) {
       fail(ErrorKind::failed, "NVRTC failed ({}); --dump-ir DIR keeps the generated source\n{}",
-           library_.nvrtcGetErrorString(result), log.substr(0, kMaxLogBytes).c_str());
+           library_.nvrtcGetErrorString(result), log.substr(0, kMaxNvrtcLogBytes).c_str());
     }
     return {.log = std::move(log),
             .cubin = fetch(library_.nvrtcGetCUBINSize, library_.nvrtcGetCUBIN),

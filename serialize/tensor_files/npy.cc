@@ -34,7 +34,7 @@ struct Header {
   std::vector<int64_t> shape;
 };
 
-[[noreturn]] void refuse(std::string_view path, std::string_view why) {
+[[noreturn]] void refuse_npy(std::string_view path, std::string_view why) {
   fail(ErrorKind::invalid, "cannot read {} as a .npy file: {}", quote(path), why);
 }
 
@@ -76,12 +76,12 @@ class HeaderParser {
   }
 
   void read_dtype() {
-    if (accept("[")) refuse(path_, "it holds a structured array; save each field as an array of its own");
+    if (accept("[")) refuse_npy(path_, "it holds a structured array; save each field as an array of its own");
     const std::string_view descr = string();
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
     const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
     if (found == std::end(kTypeCodes)) {
-      refuse(path_, fmt::format("its dtype is {}; convert it to a float, integer or bool dtype", quote(descr)));
+      refuse_npy(path_, fmt::format("its dtype is {}; convert it to a float, integer or bool dtype", quote(descr)));
     }
     header_.dtype = found->dtype;
     header_.big_endian = descr.starts_with('>');
@@ -95,7 +95,7 @@ class HeaderParser {
       const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), size);
       if (error != std::errc() || size < 0) malformed();
       if (header_.shape.size() == kMostAxes) {
-        refuse(path_, fmt::format("its rank is above the limit of {}; merge some of its axes", kMostAxes));
+        refuse_npy(path_, fmt::format("its rank is above the limit of {}; merge some of its axes", kMostAxes));
       }
       rest_.remove_prefix(end - rest_.begin());
       header_.shape.push_back(size);
@@ -126,7 +126,7 @@ class HeaderParser {
     if (!accept(token)) malformed();
   }
 
-  [[noreturn]] void malformed() const { refuse(path_, "its header is malformed; write it again with numpy.save"); }
+  [[noreturn]] void malformed() const { refuse_npy(path_, "its header is malformed; write it again with numpy.save"); }
 
   std::string_view rest_;
   std::string_view path_;
@@ -136,17 +136,18 @@ class HeaderParser {
 // Takes everything before the elements off the front of `file`, and gives the header's text.
 std::string_view take_header(std::string_view& file, std::string_view path) {
   refuse_lfs_pointer(file, std::string(path));
-  if (file.starts_with("PK")) refuse(path, "it is a zip archive, such as an .npz; write each array with numpy.save");
-  if (!file.starts_with(kMagic)) refuse(path, "it does not start as one; write it with numpy.save");
+  if (file.starts_with("PK"))
+    refuse_npy(path, "it is a zip archive, such as an .npz; write each array with numpy.save");
+  if (!file.starts_with(kMagic)) refuse_npy(path, "it does not start as one; write it with numpy.save");
   const auto take = [&](size_t bytes) {
-    if (file.size() < bytes) refuse(path, "it ends inside its header");
+    if (file.size() < bytes) refuse_npy(path, "it ends inside its header");
     const std::string_view taken = file.substr(0, bytes);
     file.remove_prefix(bytes);
     return taken;
   };
   take(kMagic.size());
   const int version = static_cast<unsigned char>(take(2)[0]);
-  if (version < 1 || version > 3) refuse(path, fmt::format("its version is {}, and Preheat reads 1 to 3", version));
+  if (version < 1 || version > 3) refuse_npy(path, fmt::format("its version is {}, and Preheat reads 1 to 3", version));
   const std::string_view field = take(version == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, field.data(), field.size());
@@ -192,9 +193,9 @@ HostTensor decode_npy(const Bytes& file, std::string_view path) {
   std::string_view data = file.view;
   const Header header = HeaderParser(take_header(data, path), path).parse();
   const std::optional<uint64_t> bytes = tensor_bytes(header.dtype, header.shape);
-  if (!bytes) refuse(path, "its shape is too large");
+  if (!bytes) refuse_npy(path, "its shape is too large");
   if (*bytes != data.size()) {
-    refuse(
+    refuse_npy(
         path,
         fmt::format(
             "its shape needs {} bytes of data, and it has {}; copy it again, or save one array to it with numpy.save",

@@ -28,7 +28,7 @@ constexpr TypeName kTypeNames[] = {
     {"U32", DType::u32}, {"U64", DType::u64},   {"BOOL", DType::boolean},
 };
 
-[[noreturn]] void refuse(std::string_view path, std::string_view why) {
+[[noreturn]] void refuse_safetensors(std::string_view path, std::string_view why) {
   fail(ErrorKind::invalid, "cannot read {} as a .safetensors file: {}", quote(path), why);
 }
 
@@ -48,19 +48,19 @@ HostTensor read_tensor(const std::string& name, const Json& entry, const Bytes& 
   const auto shape = sizes_at(entry, "shape");
   const auto offsets = sizes_at(entry, "data_offsets");
   if (dtype == entry.end() || !dtype->is_string() || !shape || !offsets || offsets->size() != 2) {
-    refuse(path, fmt::format("tensor {} lacks a valid dtype, shape or data_offsets", quote(name)));
+    refuse_safetensors(path, fmt::format("tensor {} lacks a valid dtype, shape or data_offsets", quote(name)));
   }
   const auto& type_name = dtype->get_ref<const std::string&>();
   const auto* type = std::ranges::find(kTypeNames, type_name, &TypeName::name);
   if (type == std::end(kTypeNames)) {
-    refuse(path, fmt::format("tensor {} has the unsupported dtype {}", quote(name), quote(type_name)));
+    refuse_safetensors(path, fmt::format("tensor {} has the unsupported dtype {}", quote(name), quote(type_name)));
   }
   const uint64_t begin = offsets->front();
   const uint64_t end = offsets->back();
   if (begin > end || tensor_bytes(type->dtype, *shape) != end - begin) {
-    refuse(path, fmt::format("the data_offsets of tensor {} do not match its shape", quote(name)));
+    refuse_safetensors(path, fmt::format("the data_offsets of tensor {} do not match its shape", quote(name)));
   }
-  if (end > data.view.size()) refuse(path, fmt::format("it ends inside tensor {}", quote(name)));
+  if (end > data.view.size()) refuse_safetensors(path, fmt::format("it ends inside tensor {}", quote(name)));
   return {name, type->dtype, *shape, {data.view.substr(begin, end - begin), data.owner}};
 }
 
@@ -74,8 +74,9 @@ void require_exact_cover(const std::vector<HostTensor>& tensors, std::string_vie
   size_t end = 0;
   for (const auto& [offset, size] : extents) {
     if (offset != end) {
-      refuse(path,
-             fmt::format("its tensors do not fill its {} bytes of data exactly; copy or write it again", data.size()));
+      refuse_safetensors(
+          path,
+          fmt::format("its tensors do not fill its {} bytes of data exactly; copy or write it again", data.size()));
     }
     end += size;
   }
@@ -99,19 +100,20 @@ std::string header_text(const Json& header) {
 }  // namespace
 
 std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view path) {
-  if (file.view.starts_with("\x93NUMPY")) refuse(path, "it is a .npy file; pass it as --input NAME=FILE");
+  if (file.view.starts_with("\x93NUMPY")) refuse_safetensors(path, "it is a .npy file; pass it as --input NAME=FILE");
   if (file.view.starts_with("PK\x03\x04")) {
-    refuse(path, "it is a zip archive, such as an .npz or a PyTorch file; write it with safetensors.numpy.save_file");
+    refuse_safetensors(
+        path, "it is a zip archive, such as an .npz or a PyTorch file; write it with safetensors.numpy.save_file");
   }
   refuse_lfs_pointer(file.view, std::string(path));
   uint64_t length = 0;
   if (file.view.size() > kLengthBytes) std::memcpy(&length, file.view.data(), kLengthBytes);
   if (length == 0 || length > kMostHeaderBytes) {
-    refuse(path, "it does not start as one; write it with safetensors.numpy.save_file");
+    refuse_safetensors(path, "it does not start as one; write it with safetensors.numpy.save_file");
   }
-  if (length > file.view.size() - kLengthBytes) refuse(path, "it ends inside its header");
+  if (length > file.view.size() - kLengthBytes) refuse_safetensors(path, "it ends inside its header");
   const Json header = Json::parse(file.view.substr(kLengthBytes, length), nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) refuse(path, "its header is not a JSON object");
+  if (!header.is_object()) refuse_safetensors(path, "its header is not a JSON object");
 
   const Bytes data = {file.view.substr(kLengthBytes + length), file.owner};
   std::vector<HostTensor> tensors;

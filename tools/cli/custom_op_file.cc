@@ -11,11 +11,11 @@ namespace {
 
 using nlohmann::json;
 
-constexpr size_t kMostBytes = 1 << 20;
+constexpr size_t kMostSpecBytes = 1 << 20;
 
 std::string read_small_file(const std::string& path) {
   const Bytes bytes = read_user_file(path);
-  if (bytes.view.size() > kMostBytes)
+  if (bytes.view.size() > kMostSpecBytes)
     fail(ErrorKind::invalid, "{} is larger than 1 MiB, which is the limit", quote(path));
   return std::string(bytes.view);
 }

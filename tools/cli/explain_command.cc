@@ -121,7 +121,7 @@ Json changes_json(const ModelChanges& changes) {
                        {"weights", Json::array(changes.weights, part_json)}});
 }
 
-void print_json(const Explanation& explanation) {
+void print_explanation_json(const Explanation& explanation) {
   const MissReason miss = explanation.miss.value_or(MissReason());
   Json::object({{"hit", !explanation.miss},
                 {"digest", explanation.chosen ? Json(explanation.chosen->digest) : Json()},
@@ -150,7 +150,7 @@ void print_changes(const char* heading, const std::vector<PartChange>& changes) 
   if (changes.size() > kChangesShown) fmt::print("  and {} more, which --json lists\n", changes.size() - kChangesShown);
 }
 
-void print_text(const Explanation& explanation) {
+void print_explanation_text(const Explanation& explanation) {
   if (!explanation.miss) {
     fmt::print("Hit: {}\n", explanation.message);
     if (!explanation.build_differences.empty()) fmt::print("`preheat build` would still build, for this:\n");
@@ -168,8 +168,8 @@ void print_text(const Explanation& explanation) {
 void explain_command(const Arguments& arguments, Phases& /*phases*/) {
   const Cache cache = open_cache(arguments);
   const ParsedOptions options = parse_options(arguments);
-  (arguments.json ? print_json
-                  : print_text)(explain(cache, arguments.reference, make_query(arguments, options.program)));
+  (arguments.json ? print_explanation_json : print_explanation_text)(
+      explain(cache, arguments.reference, make_query(arguments, options.program)));
 }
 
 }  // namespace preheat::cli

@@ -12,7 +12,7 @@
 namespace preheat::cli {
 namespace {
 
-constexpr size_t kNodesShown = 5;
+constexpr size_t kNodesListed = 5;
 
 // The given options, with a guess for each thing that they leave open.
 std::string build_command_for(const ModelSummary& model, const Arguments& arguments, const ProgramOptions& options) {
@@ -88,7 +88,7 @@ void print_text(const ModelSummary& model, const std::string& path, const std::s
   }
   for (const std::string& dim : model.dims) rows.push_back({"dim", printable(dim)});
   for (const ModelSummary::Unsupported& op : model.unsupported) {
-    rows.push_back({"unsupported", printable(op.name), "in " + list_names(op.nodes, kNodesShown)});
+    rows.push_back({"unsupported", printable(op.name), "in " + list_names(op.nodes, kNodesListed)});
   }
   print_table(rows, "  ");
   fmt::print("{}:\n  {}\n",

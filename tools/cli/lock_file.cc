@@ -14,12 +14,12 @@ namespace {
 using nlohmann::json;
 using Manifests = std::map<std::string, std::string>;
 
-constexpr int kVersion = 1;
-constexpr size_t kMostBytes = 16 << 20;
+constexpr int kLockVersion = 1;
+constexpr size_t kMostLockBytes = 16 << 20;
 
 json read_json(const std::string& path) {
   const Bytes bytes = read_user_file(path);
-  if (bytes.view.size() > kMostBytes) fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
+  if (bytes.view.size() > kMostLockBytes) fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
   return parse_strict_json(bytes.view);
 }
 
@@ -29,9 +29,9 @@ void add_tags(const json& file, Manifests& manifests) {
     fail(ErrorKind::invalid,
          "it needs the fields 'version', a number, and 'tags'; `preheat build -f PROJECT.json` writes such a file");
   }
-  if (file["version"] != kVersion) {
+  if (file["version"] != kLockVersion) {
     fail(ErrorKind::invalid, "it has version {}, and this Preheat reads version {}; upgrade Preheat",
-         printable(file["version"].dump()), kVersion);
+         printable(file["version"].dump()), kLockVersion);
   }
   for (const auto& [name, tag] : file["tags"].items()) {
     require_tag_name(name);
@@ -72,7 +72,7 @@ std::string lock_path_for(const std::string& project_path, const std::string& pa
 }
 
 void write_lock_file(const std::string& path, const std::map<std::string, LockedTag>& tags) {
-  nlohmann::ordered_json file = {{"version", kVersion}, {"tags", nlohmann::ordered_json::object()}};
+  nlohmann::ordered_json file = {{"version", kLockVersion}, {"tags", nlohmann::ordered_json::object()}};
   for (const auto& [name, tag] : tags) {
     nlohmann::ordered_json& locked = file["tags"][name] = {{"model", tag.model}, {"manifest", tag.manifest}};
     for (const StoredVariant& stored : tag.variants) {

@@ -16,7 +16,7 @@ namespace {
 using nlohmann::json;
 using Words = std::vector<std::string>;
 
-constexpr size_t kMostBytes = 16 << 20;
+constexpr size_t kMostProjectBytes = 16 << 20;
 
 struct Entry {
   std::string folder;  // where the file's paths start
@@ -178,7 +178,8 @@ std::vector<ProjectTag> read_project(const std::string& path) {
   const Bytes bytes = read_user_file(path);
   std::string place;
   try {
-    if (bytes.view.size() > kMostBytes) fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
+    if (bytes.view.size() > kMostProjectBytes)
+      fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
     const json file = parse_strict_json(bytes.view);
     if (file.is_object()) require_only(file, {"defaults", "models"});
     if (!file.contains("models") || !file["models"].is_array() || file["models"].empty()) {

@@ -40,7 +40,7 @@ double median_run_time(Context& context, std::span<const TensorView> inputs, int
   return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
 
-void print_json(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
+void print_run_json(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
   Json phases = Json::object();
   for (const Phases::Phase& phase : timings.phases) phases.set(phase.name, phase.milliseconds);
   const auto output_json = [](const TensorView& output) {
@@ -59,7 +59,7 @@ void print_json(const Obtained& obtained, int ranks, const Timings& timings, std
       .print();
 }
 
-void print_text(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
+void print_run_text(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
   std::vector<Row> rows;
   for (const TensorView& output : outputs) {
     rows.push_back({printable(output.name), fmt::format("{} {}", name_of(output.dtype), describe_sizes(output.shape)),
@@ -111,7 +111,7 @@ void run(const Arguments& arguments, Phases& phases) {
         model.target().starts_with("cuda:") ? find_gpu(arguments.device).value().name : "the CPU";
     write_trace(arguments.trace_file, timings.phases, program_of(*loaded), obtained.stored.digest, device, timeline);
   }
-  if (reports) (arguments.json ? print_json : print_text)(obtained, ranks, timings, results);
+  if (reports) (arguments.json ? print_run_json : print_run_text)(obtained, ranks, timings, results);
   std::fflush(stdout);  // unmapping the weights can take milliseconds; main() reports a failure
   if (ranks > 1) wait_for_other_ranks(*loaded);
 }

@@ -44,7 +44,7 @@ Json amounts_json(const std::map<std::string, uint64_t>& amounts) {
   return json;
 }
 
-void print_json(const Settings& settings, const Holdings& holdings, const Counts& counts) {
+void print_stats_json(const Settings& settings, const Holdings& holdings, const Counts& counts) {
   Json::object({{"store", settings.cache},
                 {"hits", counts.hits},
                 {"misses", total_of(counts.misses)},
@@ -62,7 +62,7 @@ void print_json(const Settings& settings, const Holdings& holdings, const Counts
       .print();
 }
 
-void print_text(const Settings& settings, const Holdings& holdings, const Counts& counts) {
+void print_stats_text(const Settings& settings, const Holdings& holdings, const Counts& counts) {
   std::vector<Row> rows = {{"store", printable(settings.cache)},
                            {"hits", std::to_string(counts.hits)},
                            {"misses", std::to_string(total_of(counts.misses))}};
@@ -91,7 +91,7 @@ void stats_command(const Arguments& arguments, Phases& /*phases*/) {
   const Holdings holdings = cache.is_writable(first) ? measure(first) : Holdings();
   const Counts counts = read_counts(cache);
   if (arguments.reset) reset_counts(cache);
-  (arguments.json ? print_json : print_text)(cache.settings(), holdings, counts);
+  (arguments.json ? print_stats_json : print_stats_text)(cache.settings(), holdings, counts);
 }
 
 }  // namespace preheat::cli

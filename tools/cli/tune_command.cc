@@ -15,7 +15,7 @@
 namespace preheat::cli {
 namespace {
 
-struct Machine {
+struct TunedMachine {
   Target target;
   std::string device;  // its kind: "NVIDIA H100 PCIe", "AMD EPYC 9654, 8 threads"
 };
@@ -38,7 +38,7 @@ std::string cpu_name() {
   return "a CPU";
 }
 
-Machine find_machine(const Arguments& arguments) {
+TunedMachine find_machine(const Arguments& arguments) {
   const TargetChoice choice = single_target(arguments);
   const std::string wanted = choice.exact ? to_string(*choice.exact) : "cuda";
   constexpr std::string_view kAdvice = "run it on such a machine with -o FILE, and build here with --tuning FILE";
@@ -57,7 +57,7 @@ Machine find_machine(const Arguments& arguments) {
 }
 
 // Only a kernel that has a range is timed at sizes that its key does not give.
-std::string subject_of(const std::string& kernel, const Machine& machine, std::span<const TensorView> inputs) {
+std::string subject_of(const std::string& kernel, const TunedMachine& machine, std::span<const TensorView> inputs) {
   std::multiset<std::string> shapes;
   if (kernel.find("..") != std::string::npos) {
     for (const TensorView& input : inputs) shapes.insert(describe_sizes(input.shape));
@@ -65,7 +65,7 @@ std::string subject_of(const std::string& kernel, const Machine& machine, std::s
   return join({to_string(machine.target), machine.device, kernel, join({shapes.begin(), shapes.end()}, "")}, "\n");
 }
 
-Tuned tune(const Arguments& arguments, const Machine& machine) {
+Tuned tune(const Arguments& arguments, const TunedMachine& machine) {
   const Cache cache = open_cache(arguments);
   const ParsedOptions options = parse_options(arguments);
   const BuildLibrary& library = open_build_library();
@@ -104,7 +104,7 @@ Tuned tune(const Arguments& arguments, const Machine& machine) {
   return tuned;
 }
 
-void print_json(const Tuned& tuned, const Machine& machine) {
+void print_json(const Tuned& tuned, const TunedMachine& machine) {
   Json kernels = Json::array();
   for (const auto& [key, result] : tuned.results) {
     kernels.append(Json::object({{"kernel", key},
@@ -117,7 +117,7 @@ void print_json(const Tuned& tuned, const Machine& machine) {
   Json::object({{"target", to_string(machine.target)}, {"device", machine.device}, {"kernels", kernels}}).print();
 }
 
-void print_text(const Tuned& tuned, const Machine& machine, const Arguments& arguments) {
+void print_text(const Tuned& tuned, const TunedMachine& machine, const Arguments& arguments) {
   std::vector<Row> rows = {{"KERNEL", "DEFAULT", "BEST", "SCHEDULE"}};
   for (const auto& [key, result] : tuned.results) {
     if (result.schedule() == tuned.kernels.at(key).schedules[0]) continue;
@@ -139,7 +139,7 @@ void print_text(const Tuned& tuned, const Machine& machine, const Arguments& arg
 
 void tune_command(const Arguments& arguments, Phases& /*phases*/) {
   if (arguments.tuning_output) require_tuning_file_name(*arguments.tuning_output);
-  const Machine machine = find_machine(arguments);
+  const TunedMachine machine = find_machine(arguments);
   const Tuned tuned = tune(arguments, machine);
   if (const int64_t idle = std::ssize(tuned.kernels) - std::ssize(tuned.results); idle > 0)
     print_warning(fmt::format("{} did not run on these inputs, and got no record", count_of(idle, "kernel")));

@@ -16,15 +16,15 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kVersion = 1;
-constexpr size_t kMostBytes = 16 << 20;
+constexpr int kTuningVersion = 1;
+constexpr size_t kMostTuningBytes = 16 << 20;
 
 void require_version(const json& file) {
   if (!file.is_object() || !file.contains("version") || !file["version"].is_number_integer())
     fail(ErrorKind::invalid, "it needs the field 'version', a whole number; `preheat tune -o` writes such a file");
-  if (file["version"] != kVersion) {
+  if (file["version"] != kTuningVersion) {
     fail(ErrorKind::invalid, "it has version {}, and this Preheat reads version {}; upgrade Preheat, or tune again",
-         file["version"].dump(), kVersion);
+         file["version"].dump(), kTuningVersion);
   }
 }
 
@@ -49,7 +49,8 @@ void read_tuning_file(const std::string& path, std::map<std::string, Schedules>&
   const Bytes bytes = read_user_file(path);
   std::string place;
   try {
-    if (bytes.view.size() > kMostBytes) fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
+    if (bytes.view.size() > kMostTuningBytes)
+      fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
     const json file = parse_strict_json(bytes.view);
     require_version(file);
     require_only(file, {"version", "records"});
@@ -77,7 +78,7 @@ void require_tuning_file_name(const std::string& path) {
 void write_tuning_file(const std::string& path, const std::string& target, const std::string& device,
                        const std::map<std::string, pb::TuningResult>& by_kernel) {
   using nlohmann::ordered_json;
-  ordered_json file = {{"version", kVersion}, {"records", ordered_json::array()}};
+  ordered_json file = {{"version", kTuningVersion}, {"records", ordered_json::array()}};
   for (const auto& [kernel, result] : by_kernel) {
     file["records"].push_back({{"target", target},
                                {"kernel", kernel},

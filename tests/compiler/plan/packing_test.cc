@@ -13,7 +13,7 @@
 namespace preheat {
 namespace {
 
-constexpr uint64_t kAlignment = 256;
+constexpr uint64_t kSlotAlignment = 256;
 
 struct Interval {
   int begin = 0;
@@ -35,7 +35,7 @@ pb::Plan plan_of(const std::vector<Interval>& intervals) {
     if (!event.second.empty()) sketch.launch("write", {}, event.second);
   }
   assign_streams(sketch.program, 1);
-  plan_memory(sketch.program, kAlignment);
+  plan_memory(sketch.program, kSlotAlignment);
   verify_plan(sketch.program);
   return sketch.program.plan();
 }
@@ -43,15 +43,15 @@ pb::Plan plan_of(const std::vector<Interval>& intervals) {
 // Cuts a rectangle of time by bytes into pieces, so that a packing without waste exists.
 std::vector<Interval> jigsaw(unsigned seed, size_t pieces) {
   std::mt19937 random(seed);
-  std::vector<Interval> intervals = {{0, 1000, 16384 * kAlignment}};
+  std::vector<Interval> intervals = {{0, 1000, 16384 * kSlotAlignment}};
   while (intervals.size() < pieces) {
     Interval& first = intervals[random() % intervals.size()];
     Interval second = first;
-    if (first.end - first.begin < 8 || first.bytes < 8 * kAlignment) continue;
+    if (first.end - first.begin < 8 || first.bytes < 8 * kSlotAlignment) continue;
     if (random() % 2 == 0) {
       first.end = second.begin = first.begin + 1 + static_cast<int>(random() % (first.end - first.begin - 1));
     } else {
-      first.bytes = (1 + random() % (first.bytes / kAlignment - 1)) * kAlignment;
+      first.bytes = (1 + random() % (first.bytes / kSlotAlignment - 1)) * kSlotAlignment;
       second.bytes -= first.bytes;
     }
     intervals.push_back(second);

@@ -12,7 +12,7 @@
 namespace preheat::cli {
 namespace {
 
-constexpr size_t kNodesShown = 3;
+constexpr size_t kNodesDrawn = 3;
 constexpr size_t kLongestLine = 200;
 constexpr int kColours = 8;  // of the scheme pastel28
 
@@ -61,7 +61,7 @@ class GraphPrinter {
     const std::string node = fmt::format("{}k{}", prefix_, index);
     fmt::print("    {} [fillcolor={}, label={}];\n", node, launch.stream() % kColours + 1,
                label({fmt::format("{}: {}, stream {}", index, printable(kernel.implementation()), launch.stream()),
-                      list_names(nodes_of(program_, launch), kNodesShown)}));
+                      list_names(nodes_of(program_, launch), kNodesDrawn)}));
     std::set<std::string> sources;
     for (int i = 0; i < launch.buffers_size(); ++i) {
       const pb::Parameter& parameter = kernel.parameters(i);
