@@ -31,6 +31,7 @@ class GpuContext {
   ~GpuContext();
 
   const Driver& driver() const { return driver_; }
+  CUdevice device() const { return device_; }
 
   // `purpose` is for the message when memory runs out.
   Owned<CUdeviceptr> allocate(uint64_t bytes, std::string_view purpose) const;

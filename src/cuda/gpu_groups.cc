@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <thread>
 #include <utility>
 
@@ -13,13 +14,28 @@
 namespace preheat {
 namespace {
 
-// For transfers that have left the GPU and not yet the machine. Ranks need not unload a model at the same time.
+// How long a rank waits for its communicators to end. Ranks need not unload a model at the same time.
 constexpr std::chrono::seconds kLongestGoodbye{2};
+
+// Lets the transfers finish that have left the GPU and not yet the machine. False if one fails.
+bool finalize(const Nccl& nccl, const GpuContext& context, nccl::Comm* comm) {
+  try {
+    const GpuContext::Scope scope(context);
+    nccl::Result state = nccl.ncclCommFinalize(comm);
+    while (state == nccl::Result::in_progress) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      if (nccl.ncclCommGetAsyncError(comm, &state) != nccl::Result::success) return false;
+    }
+    return state == nccl::Result::success;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 }  // namespace
 
 GpuGroups::GpuGroups(const GpuContext& context, const Nccl& nccl, const pb::Program& program, MpiJob& job)
-    : context_(context),
+    : context_(std::make_shared<const GpuContext>(context.driver(), context.device())),
       driver_(context.driver()),
       program_(program),
       job_(job),
@@ -36,21 +52,9 @@ GpuGroups::GpuGroups(const GpuContext& context, const Nccl& nccl, const pb::Prog
 // At exit the driver may already be gone, and the communicators with it.
 GpuGroups::~GpuGroups() {
   try {
-    const GpuContext::Scope scope(context_);
-    const auto deadline = std::chrono::steady_clock::now() + kLongestGoodbye;
-    for (Group& group : groups_) {
-      if (group.comm != nullptr) nccl_.ncclCommFinalize(group.comm);
-    }
-    for (Group& group : groups_) {
-      nccl::Result state = nccl::Result::in_progress;
-      while (group.comm != nullptr && nccl_.ncclCommGetAsyncError(group.comm, &state) == nccl::Result::success &&
-             state == nccl::Result::in_progress && std::chrono::steady_clock::now() < deadline) {
-        std::this_thread::yield();
-      }
-      if (state == nccl::Result::success) nccl_.ncclCommDestroy(std::exchange(group.comm, nullptr));
-    }
-    abort_all();
-  } catch (const Error&) {
+    const GpuContext::Scope scope(*context_);
+    close(/*aborts=*/false);
+  } catch (const std::exception&) {
     return;
   }
 }
@@ -103,7 +107,7 @@ void GpuGroups::issue(const pb::Launch& launch, std::span<const int64_t> values,
   job_.wait_until([&] { return is_ready(group, kAction); },
                   [&] { return describe_collective(program_, launch, values); });
 
-  if (issued_count_ == issued_.size()) issued_.push_back({.finished = context_.make_event()});
+  if (issued_count_ == issued_.size()) issued_.push_back({.finished = context_->make_event()});
   Issued& issued = issued_[issued_count_++];
   issued.launch = &launch;
   driver_.check(driver_.cuEventRecord(issued.finished.get(), stream), "record an event");
@@ -131,13 +135,25 @@ std::string GpuGroups::describe_first_unfinished(std::span<const int64_t> values
 
 void GpuGroups::abandon(const std::string& cause) {
   job_.abandon(cause);
-  abort_all();
+  close(/*aborts=*/true);
 }
 
-void GpuGroups::abort_all() {
+// To destroy a communicator, or even to abort it, NCCL may wait for its other ranks on the machine, with no deadline.
+// So each gets a thread that can be left behind.
+void GpuGroups::close(bool aborts) {
+  std::vector<std::future<void>> ends;
   for (Group& group : groups_) {
-    if (group.comm != nullptr) nccl_.ncclCommAbort(std::exchange(group.comm, nullptr));
+    if (group.comm == nullptr) continue;
+    nccl::Comm* comm = std::exchange(group.comm, nullptr);
+    std::packaged_task<void()> end([nccl = nccl_, context = context_, comm, aborts] {
+      const bool has_finished = !aborts && finalize(nccl, *context, comm);
+      (has_finished ? nccl.ncclCommDestroy : nccl.ncclCommAbort)(comm);
+    });
+    ends.push_back(end.get_future());
+    std::thread(std::move(end)).detach();
   }
+  const auto deadline = std::chrono::steady_clock::now() + kLongestGoodbye;
+  for (const std::future<void>& end : ends) end.wait_until(deadline);
 }
 
 }  // namespace preheat

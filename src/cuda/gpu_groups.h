@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,9 +41,9 @@ class GpuGroups {
   void open(uint32_t group);
   bool is_ready(const Group& group, std::string_view action) const;
   std::string describe_first_unfinished(std::span<const int64_t> values) const;
-  void abort_all();
+  void close(bool aborts);
 
-  const GpuContext& context_;
+  const std::shared_ptr<const GpuContext> context_;  // which a communicator that is slow to end keeps
   const Driver& driver_;
   const pb::Program& program_;
   MpiJob& job_;

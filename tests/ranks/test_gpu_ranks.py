@@ -89,3 +89,20 @@ def test_a_collective_that_never_ends_is_aborted_at_the_deadline(spread):
         env=gpus(2) | {"LD_LIBRARY_PATH": str(SIMULATOR), "TMPDIR": str(spread.folder / "tmp")},
     )
     assert "waited 3 s for the AllGather over data" in result.stderr
+
+
+def test_a_rank_closes_a_model_without_the_others(spread):
+    """NCCL destroys a communicator only once all its ranks on the machine do."""
+    run_python(
+        spread,
+        """
+        early, kept = (preheat.load("spread", rank_timeout="30s") for _ in range(2))
+        expected = early(x=rows(2))["y"]
+        if rank == 0:
+            start = time.monotonic()
+            early.close()
+            assert time.monotonic() - start > 1, "the stand-in did not wait for the other rank"
+        assert (kept(x=rows(2))["y"] == expected).all()
+        """,
+        env=gpus(2) | {"LD_LIBRARY_PATH": str(SIMULATOR)},
+    )

@@ -133,10 +133,15 @@ Result add(const Operation& operation, Comm* comm, CUstream stream) {
 
 uint64_t address(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 
-Result remove(Comm* comm) {
-  library().comms.erase(comm);
-  delete comm;
-  return Result::success;
+// Ending a communicator is a collective call among the ranks of a machine.
+Result end_comm(Comm* comm, const std::function<void(const std::shared_ptr<Member>&)>& prepare) {
+  const Result result = entry([&] {
+    prepare(live(comm).member);
+    library().comms.erase(comm);
+    return Result::success;
+  });
+  if (result == Result::success) std::unique_ptr<Comm>(comm)->member->mailbox.leave();
+  return result;
 }
 
 }  // namespace
@@ -203,18 +208,14 @@ Result ncclCommFinalize(Comm* comm) {
 }
 
 Result ncclCommDestroy(Comm* comm) {
-  return entry([&] {
-    require(live(comm).member.use_count() == 1, "the communicator is destroyed before its kernels have ended",
+  return end_comm(comm, [](const auto& member) {
+    require(member.use_count() == 1, "the communicator is destroyed before its kernels have ended",
             Result::invalid_usage);
-    return remove(comm);
   });
 }
 
 Result ncclCommAbort(Comm* comm) {
-  return entry([&] {
-    live(comm).member->is_aborted = true;
-    return remove(comm);
-  });
+  return end_comm(comm, [](const auto& member) { member->is_aborted = true; });
 }
 
 Result ncclGroupStart() {

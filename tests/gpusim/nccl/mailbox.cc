@@ -1,14 +1,29 @@
 #include "nccl/mailbox.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <sstream>
 
 namespace gpusim::nccl {
 
+Mailbox::Mailbox(std::filesystem::path folder, int rank) : folder_(std::move(folder)), rank_(rank) {
+  std::error_code ignored;
+  std::filesystem::create_directory(folder_, ignored);
+  presence_ = open(folder_.c_str(), O_RDONLY | O_CLOEXEC);
+  flock(presence_, LOCK_SH);
+}
+
+void Mailbox::leave() const {
+  for (const int step : {LOCK_UN, LOCK_EX, LOCK_UN}) flock(presence_, step);
+}
+
 // It goes only when it is empty.
 Mailbox::~Mailbox() {
+  close(presence_);
   std::error_code ignored;
   std::filesystem::remove(folder_, ignored);
 }

@@ -16,12 +16,15 @@ class Mailbox {
   enum class Channel { collective, direct };
   using Name = std::filesystem::path;
 
-  Mailbox(std::filesystem::path folder, int rank) : folder_(std::move(folder)), rank_(rank) {}
+  Mailbox(std::filesystem::path folder, int rank);
   Mailbox(const Mailbox&) = delete;
   ~Mailbox();
 
   Name next_to(Channel channel, int peer) { return next(channel, rank_, peer, true); }
   Name next_from(Channel channel, int peer) { return next(channel, peer, rank_, false); }
+
+  // Returns once every other rank has called this too, or has exited.
+  void leave() const;
 
   static void post(const Name& name, const std::string& message);
   static std::optional<std::string> take(const Name& name);
@@ -32,6 +35,7 @@ class Mailbox {
 
   std::filesystem::path folder_;
   int rank_;
+  int presence_ = -1;  // the folder, on which each rank has a shared lock until it leaves
   std::map<std::tuple<Channel, int, int, bool>, uint64_t> counts_;
 };
 

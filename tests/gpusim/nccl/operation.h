@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,7 +22,7 @@ struct Member {
   const int ranks;
   const int rank;
   api::Result error = api::Result::success;  // that a kernel has met
-  bool is_aborted = false;
+  std::atomic<bool> is_aborted = false;
 };
 
 // One call of the library.
