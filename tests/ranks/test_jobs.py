@@ -40,6 +40,17 @@ def test_the_first_rank_alone_reports_and_writes(ranked):
     assert [event["tid"] for event in events if event["name"].startswith(("Send", "Broadcast"))] == [1, 1]
 
 
+def test_check_reports_once_and_names_the_node_on_one_device(preheat):
+    model = Model()
+    model.output(model.Neg(model.Sqrt(model.input("x", [2, 4]), name="root")), "y")
+    model.save(preheat.folder / "m.onnx")
+    for value, status, node in ((1, 0, None), (-1, 1, "root")):
+        np.save(preheat.folder / "x.npy", np.array([[4] * 4, [value] * 4], np.float32))
+        check = (BINARY, "check", "m.onnx", *CPU, "--mesh", "data=2", "--input", "x=x.npy", "--json")
+        first = json.loads(mpirun(preheat, (2, *check), status=status).stdout)["first"]
+        assert (first and first["node"]) == node
+
+
 def test_ranks_that_miss_a_model_build_it_once(ranked):
     options = ("--mesh", "data=2", "--dim", "batch=2..16", *CPU)
     assert_matches(run_on_ranks(ranked, 2, "mlp.onnx", rows(10), *options), expected(ranked, 10))

@@ -8,6 +8,7 @@
 #include "cli/tensors.h"
 #include "cli/text.h"
 #include "loader/model.h"
+#include "serialize/ranks.h"
 
 namespace preheat::cli {
 namespace {
@@ -92,16 +93,23 @@ void check_command(const Arguments& given, Phases& phases) {
   std::vector<HostTensor> tensors = read_inputs(arguments);
   Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
   const pb::Request& request = obtained.stored.variant.request();
+  const int ranks = mesh_of(obtained.image.program).ranks();
+  const bool reports = obtained.image.program.rank() == 0;
   const Loaded loaded(std::move(obtained.image));
   if (arguments.random_inputs) tensors = random_inputs(loaded.model, options.program.dims);
   const std::vector<TensorView> inputs = inputs_for(loaded.model, request, tensors);
-  const BuildJob job = {.model_path = arguments.reference,
-                        .targets = {parse_target(request.target())},
-                        .options = options_behind(request, options.program, views_of(tensors))};
+  if (!reports) {
+    Context(loaded.model).run(inputs);
+    return;
+  }
+  BuildJob job = {.model_path = arguments.reference,
+                  .targets = {parse_target(request.target())},
+                  .options = options_behind(request, options.program, views_of(tensors))};
 
   std::optional<TerminalObserver> observer(std::in_place);
   const Checks checks = run_and_compare(cache, job, loaded, inputs, *observer);
   std::optional<TensorCheck> fault = first_fault(checks);
+  if (ranks > 1) job.options.parallelism.reset();  // the first rank looks for the node alone
   if (fault) fault = trace(*fault, cache, job, inputs, *observer);
   observer.reset();
 
