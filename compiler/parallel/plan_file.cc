@@ -164,6 +164,8 @@ Plan read_plan(const json& file, const Mesh& mesh) {
   AxisReader reader(mesh);
   for (const json& name : list_in(file, "batch")) plan.batch.insert(reader.mesh_axis(name));
   if (!file.contains("batch")) plan.batch = default_batch(plan, mesh);
+  if (plan.is_auto && std::ssize(plan.batch) == std::ranges::count(mesh.axes, false, &MeshAxis::is_stages))
+    fail(ErrorKind::invalid, "its 'batch' has every mesh axis, which leaves none for 'auto'; take one out of it");
   return plan;
 }
 

@@ -14,6 +14,23 @@ namespace {
   fail(ErrorKind::corrupt, "the program is damaged: {} does not fit in its buffer; build the model again", quote(name));
 }
 
+// What a split dim must be a multiple of. The program has that only as the check `unit*(dim/unit) - dim >= 0`.
+int64_t unit_of(const pb::Program& program, int64_t dim_expr) {
+  const auto at = [&](int64_t index) -> const pb::Expr& { return program.exprs(static_cast<int>(index)); };
+  for (const pb::Check& check : program.checks()) {
+    const pb::Expr& sum = at(check.value_expr());
+    if (sum.op() != pb::Expr::ADD) continue;
+    const pb::Expr& rounded = at(sum.a());
+    const pb::Expr& negated = at(sum.b());
+    if (rounded.op() != pb::Expr::MUL || negated.op() != pb::Expr::MUL || negated.b() != dim_expr) continue;
+    const pb::Expr& unit = at(rounded.a());
+    const pb::Expr& units = at(rounded.b());
+    const bool rounds_down = units.op() == pb::Expr::FLOOR_DIV && units.a() == dim_expr && units.b() == rounded.a();
+    if (rounds_down && unit.op() == pb::Expr::CONSTANT && unit.a() > 1) return unit.a();
+  }
+  return 1;
+}
+
 }  // namespace
 
 Binder::Binder(const pb::Program& program)
@@ -193,6 +210,13 @@ void Binder::read_dims(int input) {
            quote(tensor.name));
     }
     if (size < dim.min() || size > dim.max()) {
+      // No range would take such a size.
+      if (const int64_t unit = unit_of(program_, program_.inputs(input).shape_exprs(axis)); size % unit != 0) {
+        fail(ErrorKind::invalid,
+             "input {0} has shape {1}, so {2} is {3}, and the program splits it into {4} equal parts; its size must be "
+             "a multiple of {4} in {5}..{6}",
+             quote(tensor.name), given_shape(input), printable(dim.name()), size, unit, dim.min(), dim.max());
+      }
       fail(ErrorKind::invalid,
            "input {0} has shape {1}, so {2} is {3}, and the program accepts {4}..{5}; build it with --dim {2}={6}..{7}",
            quote(tensor.name), given_shape(input), printable(dim.name()), size, dim.min(), dim.max(),

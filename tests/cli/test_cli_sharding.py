@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from cli_helpers import CPU
 
@@ -52,6 +53,7 @@ def inspect(preheat, *flags):
         ("--mesh model=2 --sharding bad.json", json.dumps(PLAN).encode("utf-16"), "save it as UTF-8"),
         ("--mesh model=2 --sharding absent.json", None, "absent.json"),
         ("--mesh model=3 --sharding auto", None, "no attention or MLP block that model=3 divides"),
+        ("--mesh model=2 --sharding bad.json", {"auto": True, "batch": ["model"]}, "leaves none for 'auto'"),
         ("--sharding auto", None, "as in --mesh model=2"),
         ("--mesh data=200", None, "200 does not divide any size of the dim 'batch', which is 1..128"),
         ("--mesh data", None, "as in --mesh data=2,model=2"),
@@ -88,6 +90,22 @@ def test_a_range_that_ends_between_multiples_is_narrowed_with_a_warning(layers):
     result = layers.call("build", *words("--mesh", "data=4", batch="1..7"))
     assert "so its largest size is 4, and not 7" in result.stderr and "mpirun -n 4 preheat run" in result.stdout
     assert "batch=1..7, 4 ranks" in layers.call("ls").stdout
+
+
+def test_a_narrowed_range_runs_at_its_own_end_and_asks_for_a_multiple(layers):
+    flags = words("--micro-batches", "2", batch="3..7")
+    assert layers.json("run", *flags, "--random-inputs")["outputs"][0]["shape"] == [6, 256]
+    for batch in (3, 7):
+        message = layers.try_run(flags[0], {"x": np.zeros((batch, 256), np.float32)}, *flags[1:], status=2).stderr
+        assert "must be a multiple of 2" in message and "--dim" not in message
+
+
+def test_micro_batches_are_named_as_what_rewrites_a_state(preheat):
+    model = Model()
+    new = model.MatMul(model.Relu(model.MatMul(model.input("x", [2, 1, 4]), model.weight(4, 4))), model.weight(4, 4))
+    model.output(model.Concat(model.input("past", [2, model.dim("n", 0, 8), 4]), new, axis=1), "present")
+    flags = model.save(preheat.folder / "m.onnx"), *CPU, *model.dim_flags(), "--state", "present=past"
+    assert "as micro-batches cannot append" in preheat.call("build", *flags, "--stages", 2, "--micro-batches", 2).stdout
 
 
 def test_a_plan_has_one_key_however_it_is_typed(layers):

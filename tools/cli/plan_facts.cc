@@ -77,8 +77,10 @@ std::vector<std::string> costs_of(const pb::Program& program) {
       copied.push_back(output.name());
   }
   if (!copied.empty()) {
-    costs.push_back(fmt::format("{} rewrites all of {} in each run, as the model does not just append to it",
-                                printable(program.target()), list_names(copied, kNamesShown)));
+    const char* cause = program.pipeline().micro_batches() > 1 ? "micro-batches cannot append to it in place"
+                                                               : "the model does not just append to it";
+    costs.push_back(fmt::format("{} rewrites all of {} in each run, as {}", printable(program.target()),
+                                list_names(copied, kNamesShown), cause));
   }
   return costs;
 }

@@ -1,5 +1,6 @@
 #include "cli/tensors.h"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 #include <set>
@@ -97,7 +98,9 @@ std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::st
     HostTensor& tensor = tensors.emplace_back(HostTensor{.name = input.name, .dtype = input.dtype});
     for (const Axis& axis : input.shape) {
       const auto given = dims.find(axis.name);
-      tensor.shape.push_back((given != dims.end() ? given->second : axis.range).max);
+      const Range wanted = given != dims.end() ? given->second : axis.range;
+      // A split may have lowered the end of the range that was asked for.
+      tensor.shape.push_back(std::max(wanted.min, std::min(wanted.max, axis.range.max)));
     }
     tensor.data = Bytes::own(random_bytes(input.dtype, data_of(tensor.view()).size(), random));
   }
