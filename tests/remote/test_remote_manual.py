@@ -15,6 +15,7 @@ from remote_helpers import Client
 from safetensors.numpy import save_file
 
 import loopback
+from support import mpi
 from support.cli import BINARY, BUILD, ROOT, SIMULATOR
 from support.graphs import Model
 
@@ -22,10 +23,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These build or test Preheat itself, or need Docker, a cluster or PyTorch. test_python_torch.py runs the last.
 NOT_RUN = re.compile(r"^(make |pip |docker |\.venv/|PREHEAT_TOKEN=\.\.\.|import torch)", re.MULTILINE)
 BUILD_BERT = "preheat build bert.onnx --dim batch=1..8 --dim seq=1..512 --target cpu --target cuda:sm_90 --tag bert"
+BUILD_SPLIT = (
+    "preheat build bert.onnx --dim batch=2..8 --dim seq=1..512 --mesh data=2,model=2 --sharding auto --tag bert"
+)
 # What a page takes for granted.
 BEFORE = {
     "managing.md": "preheat keygen ci",
     "project.md": "preheat keygen ci",
+    "ranks.md": f"preheat keygen ci; {BUILD_SPLIT} --cache ci-store --sign-key ci.key --remote s3://models --push",
     "signatures.md": f"{BUILD_BERT}; openssl genpkey -algorithm ed25519 -out locked.key",
 }
 ON_A_GPU = {"tuning.md"}
@@ -41,6 +46,7 @@ def save_text_model(path, with_cache):
     ids = model.input("input_ids", ["batch", "seq"], np.int64)
     mask = model.input("attention_mask", ["batch", "total" if with_cache else "seq"], np.int64)
     hidden = model.MatMul(model.Gather(model.weight(8000, 8), ids), model.weight(8, 8))
+    hidden = model.MatMul(model.Relu(hidden), model.weight(8, 8))
     if with_cache:
         hidden = model.Concat(model.input("past_key_values.0", ["batch", "past", 8]), hidden, axis=1)
         model.output(hidden, "present.0")
@@ -57,9 +63,8 @@ def furnish(folder):
     sparse.output(sparse.SoftThreshold(sparse.input("x", [4]), sparse.weight(4), domain="com.example"), "y")
     sparse.save(folder / "sparse.onnx")
     np.save(folder / "x.npy", rows(2)["x"])
-    save_file(
-        {name: np.ones((1, 16), np.int64) for name in ("input_ids", "attention_mask")}, folder / "tokens.safetensors"
-    )
+    for file, batch in (("tokens.safetensors", 1), ("batch.safetensors", 2)):
+        save_file({name: np.ones((batch, 16), np.int64) for name in ("input_ids", "attention_mask")}, folder / file)
     (folder / "preheat.json").write_text(blocks(ROOT / "docs/project.md", "jsonc")[0])
     (folder / "build").symlink_to(BUILD)
     shutil.copytree(ROOT / "examples/custom_op", folder / "examples/custom_op")
@@ -78,11 +83,15 @@ def test_the_commands_of_a_page_work(s3, tmp_path, page, language):
     if language == "python" and not (BUILD / "python/preheat").exists():
         pytest.skip("the Python package is not built; `make tests` builds it")
     place, (port,) = s3.new_place(), loopback.free_ports(1)
-    env = Client(tmp_path, place.env).environment([])
+    env = Client(tmp_path, place.env).environment([]) | mpi.OPTIONS
     env |= {"PATH": f"{BINARY.parent}:{env['PATH']}", "PYTHONPATH": str(BUILD / "python")}
     env |= {"LD_LIBRARY_PATH": str(SIMULATOR)} if page.name in ON_A_GPU else {}
     furnish(tmp_path)
     script = "\n".join([BEFORE.get(page.name, "") * (language == "sh"), *blocks(page, language)])
+    # A job's script starts with the command that runs it.
+    if launch := re.match(r"\s*# (mpirun .*) python job\.py\n", script):
+        (tmp_path / "job.py").write_text(script)
+        language, script = "sh", f"{BUILD_SPLIT}\n{launch[1]} {sys.executable} job.py"
     script = (
         script.replace("s3://models", place.url)
         .replace(":8750", f":{port}")
