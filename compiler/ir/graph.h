@@ -74,8 +74,11 @@ struct Node {
   int64_t groups = 1;                 // conv
   std::shared_ptr<const Array> data;  // weight, table
   std::shared_ptr<const CustomCall> custom;
-  // Collectives: those that meet must have equal tags, and those that differ in it never share a bucket.
+  // Nodes that differ in it are never merged, and so a value can be computed twice. Collectives that meet must have
+  // equal tags, and those that differ in it never share a bucket.
   int64_t tag = 0;
+  // weight, variable: its place in Graph::trained. A weight stands for that variable until the step is complete.
+  int trained = -1;
 
   // update, alias and some scatters: it lies in its first operand's buffer. Whoever reads that operand later, as the
   // next trip of a loop does, sees the change.
@@ -121,6 +124,25 @@ struct State {
   bool is_copied = false;  // at the end of a run; otherwise only what changes is written
 };
 
+// A tensor that lasts from one training step to the next. program.proto describes its fields.
+struct Trained {
+  enum class Role { weight, statistic, optimizer, step };
+  struct Split {
+    int mesh_axis = 0;
+    int axis = 0;
+    int64_t run = 1;
+
+    bool operator==(const Split&) const = default;
+  };
+  std::string name;
+  Role role = Role::weight;
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;
+  std::shared_ptr<const Array> initial;  // the whole, in the model's dtype; none for zeros
+  std::vector<Split> splits;
+  std::vector<int> stages;
+};
+
 // Nodes are in topological order, and a node's id is its position. Nothing broadcasts implicitly.
 struct Graph {
   std::vector<Dim> dims;  // those that host steps set come last, in the order of their nodes
@@ -131,12 +153,13 @@ struct Graph {
   std::vector<State> states;
   std::vector<std::string> origins;  // names of ONNX nodes
   Mesh mesh;
+  std::vector<Trained> trained;  // of all the stages
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   NodeId add(Node node);
   // The start of a rewrite. Its ports still name this graph's nodes.
-  Graph without_nodes() const { return {dims, checks, {}, inputs, outputs, states, origins, mesh}; }
+  Graph without_nodes() const { return {dims, checks, {}, inputs, outputs, states, origins, mesh, trained}; }
   // The node in whose buffer this one lies.
   NodeId home_of(NodeId id) const;
   bool is_state(NodeId id) const;

@@ -1,0 +1,2 @@
+preheat_component(preheat_training SOURCES settings.cc USES preheat_passes)
+target_link_libraries(preheat_training PRIVATE nlohmann_json::nlohmann_json)
