@@ -68,6 +68,9 @@ std::optional<pb::Parallelism> settle(pb::Parallelism parallelism) {
   if (parallelism.stages() == 1) parallelism.clear_stages();
   if (parallelism.chunks() == 1) parallelism.clear_chunks();
   if (parallelism.micro_batches() == 1) parallelism.clear_micro_batches();
+  if (parallelism.schedule() == "1f1b") parallelism.clear_schedule();
+  if (const std::string& name = parallelism.schedule(); !name.empty() && name != "gpipe" && name != "1f1b-low-memory")
+    fail(ErrorKind::invalid, "unknown schedule {}; --schedule takes gpipe, 1f1b or 1f1b-low-memory", quote(name));
   auto& ends = *parallelism.mutable_bucket_ends();
   std::sort(ends.begin(), ends.end());
   ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
@@ -75,6 +78,14 @@ std::optional<pb::Parallelism> settle(pb::Parallelism parallelism) {
   if (parallelism.has_bucket_bytes() && !ends.empty())
     fail(ErrorKind::invalid, "--bucket-size and --bucket-end each say where buckets close; keep one");
   return parallelism.ByteSizeLong() == 0 ? std::nullopt : std::optional(parallelism);
+}
+
+void require_training_pipeline(bool trains, int64_t stages) {
+  if (trains && stages > 1) return;
+  fail(ErrorKind::invalid, "--schedule orders the forward and backward turns of a pipeline that trains; add {}",
+       trains       ? "--stages"
+       : stages > 1 ? "--train"
+                    : "--train and --stages");
 }
 
 std::map<std::string, std::string> describe_parallelism(const pb::Parallelism& parallelism) {
@@ -88,6 +99,7 @@ std::map<std::string, std::string> describe_parallelism(const pb::Parallelism& p
       {"stages", count(parallelism.stages())},
       {"chunks", count(parallelism.chunks())},
       {"micro-batches", count(parallelism.micro_batches())},
+      {"schedule", printable(parallelism.schedule())},
       {"cut", fmt::format("{}", fmt::join(cuts, ", "))},
       {"bucket-size", parallelism.has_bucket_bytes() ? std::to_string(parallelism.bucket_bytes()) : ""},
       {"bucket-end", fmt::format("{}", fmt::join(parallelism.bucket_ends(), ", "))}};

@@ -21,6 +21,9 @@ Mesh parse_mesh(std::string_view text);
 // key. No value where none is left.
 std::optional<pb::Parallelism> settle(pb::Parallelism parallelism);
 
+// For a build that names a schedule.
+void require_training_pipeline(bool trains, int64_t stages);
+
 // What each flag would say, or "none", by its name.
 std::map<std::string, std::string> describe_parallelism(const pb::Parallelism& parallelism);
 

@@ -7,6 +7,23 @@
 #include "cache/parallelism.h"
 
 namespace preheat {
+namespace {
+
+constexpr size_t kMostTrainingBytes = 1 << 20;
+constexpr size_t kMostShownTrainingBytes = 300;
+
+// In full where a person can see what differs in it.
+std::string describe_training(const std::string& training) {
+  return training.size() <= kMostShownTrainingBytes ? printable(training)
+                                                    : "settings " + sha256(training).substr(0, 32);
+}
+
+}  // namespace
+
+void require_training_size(std::string_view training) {
+  if (training.size() > kMostTrainingBytes)
+    fail(ErrorKind::invalid, "--train: the settings are larger than 1 MiB, which is the limit; use patterns");
+}
 
 TargetChoice parse_target_choice(std::string_view text) {
   if (text.empty()) return {};
@@ -21,7 +38,7 @@ int default_streams(DeviceKind device) { return device == DeviceKind::cuda ? 4 :
 pb::Request make_request(const std::string& model_digest, const Target& target, const ProgramOptions& options) {
   // Naming every member makes a new option a compile error here until it is in the key.
   const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops, libraries, tuning,
-               parallelism] = options;
+               parallelism, training] = options;
   pb::Request request;
   request.set_model(model_digest);
   request.set_compiler(std::string(compiler_digest()));
@@ -68,6 +85,7 @@ pb::Request make_request(const std::string& model_digest, const Target& target, 
     record.set_schedule(schedule);
   }
   if (parallelism) *request.mutable_parallelism() = *parallelism;
+  request.set_training(training);
   return request;
 }
 
@@ -85,6 +103,7 @@ ProgramOptions options_of(const pb::Request& request) {
   for (const pb::CustomOp& op : request.custom_ops()) options.custom_ops[op.name()] = {op.spec(), op.c(), op.cuda()};
   if (!request.tuning().empty()) options.tuning[request.target()] = schedules_of(request);
   if (request.has_parallelism()) options.parallelism = request.parallelism();
+  options.training = request.training();
   return options;
 }
 
@@ -141,8 +160,9 @@ std::string describe_sizes(const std::vector<int64_t>& shape) {
 }
 
 std::map<std::string, std::string> describe_extras(const pb::Request& request) {
-  std::map<std::string, std::string> extras = {
-      {"keep", ""}, {"state", ""}, {"max-trips", ""}, {"custom-op", ""}, {"library", ""}};
+  std::map<std::string, std::string> extras = {{"keep", ""},      {"state", ""},
+                                               {"max-trips", ""}, {"custom-op", ""},
+                                               {"library", ""},   {"train", describe_training(request.training())}};
   const auto add = [&](const char* flag, const std::string& text) {
     extras[flag] += (extras[flag].empty() ? "" : ", ") + text;
   };

@@ -33,7 +33,11 @@ struct ProgramOptions {
   std::set<std::string> libraries;                 // that CUDA programs may call; a CPU target ignores them
   std::map<std::string, Schedules> tuning;         // by explicit target
   std::optional<pb::Parallelism> parallelism;      // no value: one device
+  std::string training;                            // canonical JSON; empty for inference
 };
+
+// Throws if ProgramOptions::training is longer than a request may be.
+void require_training_size(std::string_view training);
 
 // A --target as it is typed: "", "cpu", "cuda" or an explicit one.
 struct TargetChoice {
@@ -66,8 +70,8 @@ std::string describe_range(Range range);
 // "[batch, 3, ?]"
 std::string describe_axes(const std::vector<std::string>& axes);
 std::string describe_sizes(const std::vector<int64_t>& shape);
-// What a request's flags of these names would say, or "none": keep, state, max-trips, custom-op, library, and
-// those that spread a model over ranks.
+// What a request's flags of these names would say, or "none": keep, state, max-trips, custom-op, library, train,
+// and those that spread a model over ranks.
 std::map<std::string, std::string> describe_extras(const pb::Request& request);
 // "3 records, 59fbde2e59ed..." or "none"
 std::string describe_tuning(const Schedules& schedules);

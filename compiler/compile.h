@@ -37,6 +37,7 @@ struct PackedWeight {
   int buffer = 0;                       // in the plan; its max_bytes is the tensor's size
   std::function<Bytes(int rank)> make;  // folds, casts and packs it from the model's weights; any thread may call it
   uint32_t mesh_axes = 0;               // a bit for each axis along which ranks have different bytes
+  bool is_initial = false;              // a trained tensor's first value, which no launch reads
 };
 
 // The kernels that have one tuning key.

@@ -135,7 +135,8 @@ void validate_buffers(const pb::Program& program, DeviceKind device, const std::
     } else if (buffer.kind() == pb::Buffer::INPUT) {
       require(is_index(buffer.index(), program.inputs_size()), "a buffer names an input that is not there");
     } else if (buffer.kind() == pb::Buffer::STATE) {
-      require(is_index(buffer.index(), program.states_size()), "a buffer names a state that is not there");
+      require(is_index(buffer.index(), std::max(program.states_size(), program.trained_size())),
+              "a buffer names a state that is not there");
     } else {
       require(is_index(buffer.index(), program.outputs_size()), "a buffer names an output that is not there");
       ++output_buffers[buffer.index()];
@@ -196,6 +197,7 @@ void validate(const pb::Program& program, uint64_t code_bytes, const std::vector
   validation::validate_host_work(program, code_bytes);
   validation::validate_libraries(program);
   validation::validate_ranks(program);
+  validation::validate_trained(program);
 }
 
 uint64_t validated_size(const pb::Blob& blob) {

@@ -30,4 +30,7 @@ void validate_libraries(const pb::Program& program);
 // The mesh and the collectives of a program whose other parts are valid. Their sizes are checked when they are known.
 void validate_ranks(const pb::Program& program);
 
+// The trained tensors of a program whose other parts are valid.
+void validate_trained(const pb::Program& program);
+
 }  // namespace preheat::validation

@@ -110,6 +110,8 @@ void read_parallelism(const json& object, BuildOrder& order) {
       given.set_chunks(number_in(value, 1, kMostParts));
     } else if (name == "micro_batches") {
       given.set_micro_batches(number_in(value, 1, kMostMicroBatches));
+    } else if (name == "schedule") {
+      given.set_schedule(value.get<std::string>());
     } else if (name == "cuts") {
       for (const std::string& cut : value.get<std::vector<std::string>>()) given.add_cuts(cut);
     } else if (name == "bucket_bytes") {
@@ -120,6 +122,7 @@ void read_parallelism(const json& object, BuildOrder& order) {
       fail(ErrorKind::invalid, "it has the unknown field {}", quote(name));
     }
   }
+  if (!given.schedule().empty()) require_training_pipeline(!order.options.training.empty(), given.stages());
   order.options.parallelism = settle(std::move(given));
 }
 
@@ -131,6 +134,7 @@ json parallelism_json(const pb::Parallelism& given) {
                  {"cuts", std::vector(given.cuts().begin(), given.cuts().end())},
                  {"bucket_ends", std::vector(given.bucket_ends().begin(), given.bucket_ends().end())}};
   if (!given.mesh().empty()) object["mesh"] = to_string(mesh_of(given.mesh()));
+  if (!given.schedule().empty()) object["schedule"] = given.schedule();
   if (given.has_bucket_bytes()) object["bucket_bytes"] = given.bucket_bytes();
   return object;
 }
@@ -141,7 +145,7 @@ struct Field {
   bool is_required = false;
 };
 
-// The target comes before the tuning, which is filed under it.
+// The target comes before the tuning, which is filed under it, and the training before the schedule that needs it.
 constexpr Field kFields[] = {
     {"compiler", [](const json& value, BuildOrder& order) { order.compiler = digest_in(value); }},
     {"name", read_name},
@@ -162,6 +166,8 @@ constexpr Field kFields[] = {
      [](const json& value, BuildOrder& order) { order.options.max_trips = number_in(value, 2, kMostTrips); }},
     {"custom_ops", read_custom_ops},
     {"libraries", read_libraries},
+    {"train",
+     [](const json& value, BuildOrder& order) { require_training_size(value.get_to(order.options.training)); }},
     {"parallelism", read_parallelism},
     {"tuning",
      [](const json& value, BuildOrder& order) { value.get_to(order.options.tuning[to_string(order.target)]); }},
@@ -205,7 +211,7 @@ std::set<std::string> BuildOrder::files() const {
 std::string encode_order(const BuildOrder& order) {
   // Naming every member makes a new option a compile error here until it is sent.
   const auto& [precision, streams, dims, shapes, bindings, kept, states, max_trips, custom_ops, libraries, tuning,
-               parallelism] = order.options;
+               parallelism, training] = order.options;
   const std::string target = to_string(order.target);
   json object = {
       {"compiler", order.compiler}, {"name", order.model_name}, {"onnx", order.onnx}, {"external", order.external},
@@ -214,6 +220,7 @@ std::string encode_order(const BuildOrder& order) {
   if (precision && precision != Precision::model) object["precision"] = name_of(*precision);
   if (streams) object["streams"] = *streams;
   if (max_trips) object["max_trips"] = *max_trips;
+  if (!training.empty()) object["train"] = training;
   if (parallelism) object["parallelism"] = parallelism_json(*parallelism);
   if (tuning.contains(target)) object["tuning"] = tuning.at(target);
   for (const auto& [name, range] : dims) object["dims"][name] = {{"min", range.min}, {"max", range.max}};

@@ -95,14 +95,15 @@ class WriteProgress {
 }  // namespace
 
 std::vector<uint64_t> lay_out_weights(Compilation& compilation, uint64_t pack_bytes) {
-  std::ranges::stable_sort(compilation.weights, {}, &PackedWeight::mesh_axes);
+  const auto kind_of = [](const PackedWeight& weight) { return std::pair(weight.mesh_axes, weight.is_initial); };
+  std::ranges::stable_sort(compilation.weights, {}, kind_of);
   std::vector<uint64_t> sizes;
-  uint32_t mesh_axes = 0;
+  std::pair<uint32_t, bool> kind;
   for (const PackedWeight& weight : compilation.weights) {
     pb::Buffer& buffer = *compilation.program.mutable_plan()->mutable_buffers(weight.buffer);
     const uint64_t bytes = std::max(padded(buffer.max_bytes()), kWeightAlignment);
-    if (sizes.empty() || sizes.back() + bytes > pack_bytes || weight.mesh_axes != mesh_axes) sizes.push_back(0);
-    mesh_axes = weight.mesh_axes;
+    if (sizes.empty() || sizes.back() + bytes > pack_bytes || kind_of(weight) != kind) sizes.push_back(0);
+    kind = kind_of(weight);
     buffer.set_index(sizes.size() - 1);
     buffer.set_offset(sizes.back());
     sizes.back() += bytes;

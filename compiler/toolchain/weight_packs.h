@@ -18,7 +18,8 @@ constexpr uint64_t kPackBytes = 64 << 20;
 
 // Gives each weight's buffer its pack and offset, from their sizes and order alone, and returns the packs' sizes,
 // none of them 0. A pack exceeds `pack_bytes` only to hold one larger tensor. Weights that differ along other mesh
-// axes go in other packs, so ranks share the packs of what they all have.
+// axes go in other packs, so ranks share the packs of what they all have. So do initial values, which a GPU does
+// not keep.
 std::vector<uint64_t> lay_out_weights(Compilation& compilation, uint64_t pack_bytes = kPackBytes);
 
 // Receives the packs' bytes in order, one call at a time. Every piece but a pack's last is a few whole MiB.

@@ -60,6 +60,8 @@ class Model {
   const std::vector<TensorInfo>& outputs() const;
   // The inputs that --state ties to outputs. Neither end is among inputs() or outputs().
   const std::vector<TensorInfo>& states() const;
+  // Whether it was built with --train. Each run is then a step, which changes its Context's copy of the weights.
+  bool trains() const;
 
   struct Impl;
   explicit Model(std::shared_ptr<const Impl> impl);
@@ -74,7 +76,8 @@ struct ContextOptions {
   bool use_graph = true;  // on CUDA, replay a graph; otherwise launch each kernel
 };
 
-// The states, and the working memory of one run at a time. It keeps its Model alive. Use one Context for each thread.
+// The states or the trained weights, and the working memory of one run at a time. It keeps its Model alive. Use one
+// Context for each thread.
 class Context {
  public:
   explicit Context(const Model& model, const ContextOptions& options = {});
@@ -86,11 +89,23 @@ class Context {
   // A state is as the last run left it, unless it is among the inputs. At first it is empty, or zeros.
   std::span<const TensorView> run(std::span<const TensorView> inputs);
 
-  // Makes every state as it was at first.
+  // Makes every state, and all that training has changed, as it was at first.
   void reset();
   // Copies the states to the host, as inputs that would restore them; none before a first run. The copies belong to
   // the Context until the next call of this.
   std::span<const TensorView> read_states();
+
+  // The rest is for a Model that trains. Every rank of a job makes the same calls; the first writes, and all read.
+
+  // How many were taken, those before a restored checkpoint included.
+  int64_t steps() const;
+  // Writes the weights and the optimizer's state as a safetensors file, atomically.
+  void save_state(const std::string& path);
+  // From such a file, whatever ranks saved it. Exported weights start the optimizer afresh. A file that does not fit
+  // changes nothing.
+  void restore_state(const std::string& path);
+  // Writes only the weights and the running statistics, in the model's dtypes, for `preheat set-weights`.
+  void export_weights(const std::string& path);
 
  private:
   struct Impl;

@@ -62,8 +62,14 @@ size_t preheat_model_arena_bytes(const preheat_model* model);
 preheat_status preheat_context_create(const preheat_model* model, int threads, const DLTensor* arena,
                                       preheat_context** context);
 void preheat_context_free(preheat_context* context);
-/* Makes every state as it was at first. */
+/* Makes every state, and all that training has changed, as it was at first. */
 void preheat_context_reset(preheat_context* context);
+
+/* For a model that trains, whose every run is a step. They are as the members of preheat::Context in preheat.h. */
+int64_t preheat_context_steps(preheat_context* context);
+preheat_status preheat_context_save_state(preheat_context* context, const char* path);
+preheat_status preheat_context_restore_state(preheat_context* context, const char* path);
+preheat_status preheat_context_export_weights(preheat_context* context, const char* path);
 
 /* Runs on `input_count` tensors, matched by `names`. Those on a GPU are read after what is on `cuda_stream`, a
  * cudaStream_t or NULL. On success `outputs` has a new and complete tensor for each of the model's, on the GPU if any

@@ -110,6 +110,20 @@ class Context {
     return to_python(states);
   }
 
+  int64_t steps() { return Turn(*this).runner.steps(); }
+
+  void save(const nb::bytes& path, bool weights_only) {
+    const Turn turn(*this);
+    const std::string name = path.c_str();
+    without_gil([&] { turn.runner.save(name, weights_only ? Saved::weights : Saved::everything); });
+  }
+
+  void restore(const nb::bytes& path) {
+    const Turn turn(*this);
+    const std::string name = path.c_str();
+    without_gil([&] { turn.runner.restore(name); });
+  }
+
   void close() {
     if (!runner_) return;
     const Turn turn(*this);
@@ -165,6 +179,11 @@ class Model {
       fail(ErrorKind::invalid,
            "the model keeps state between calls; call a context, which `preheat.load(REF).context()` makes");
     }
+    if (trains()) {
+      fail(
+          ErrorKind::invalid,
+          "the model trains, and its weights belong to a context; call one, which `preheat.load(REF).context()` makes");
+    }
     return run(*loan.runner, inputs, dtypes);
   }
 
@@ -187,6 +206,7 @@ class Model {
     return nb::make_tuple(describe(all.inputs), describe(all.outputs), describe(all.states));
   }
 
+  bool trains() const { return variants()->first() != nullptr && variants()->first()->signature().trains; }
   bool hides_open_sizes() const { return variants()->hides_open_sizes(); }
   uint64_t arena_bytes() const { return variants()->arena_bytes(); }
 
@@ -260,6 +280,9 @@ NB_MODULE(_native, module) {
       .def("call", &Context::call)
       .def("reset", &Context::reset)
       .def("read_states", &Context::read_states)
+      .def("steps", &Context::steps)
+      .def("save", &Context::save)
+      .def("restore", &Context::restore)
       .def("close", &Context::close);
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, const std::string&, const std::string&, const DimRanges&, int, int,
@@ -269,6 +292,7 @@ NB_MODULE(_native, module) {
       .def("make_context", &Model::make_context, nb::arg("threads").none(), nb::arg("arena").none())
       .def("target", &Model::target)
       .def("signature", &Model::signature)
+      .def("trains", &Model::trains)
       .def("hides_open_sizes", &Model::hides_open_sizes)
       .def("arena_bytes", &Model::arena_bytes)
       .def("close", &Model::close);

@@ -6,7 +6,7 @@ outputs = model(input_ids=ids, attention_mask=mask)
 """
 
 # Every module that is imported here imports only what a warm start needs, and the rest where it is used.
-from ._build import build
+from ._build import build, set_weights
 from ._command import command, pull, push
 from ._errors import CorruptError, Error, InvalidError, MissError
 from ._model import Context, Model, TensorInfo, load
@@ -30,6 +30,7 @@ __all__ = [
     "load",
     "pull",
     "push",
+    "set_weights",
 ]
 
 

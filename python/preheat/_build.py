@@ -46,6 +46,8 @@ def build(
     cuts: str | Sequence[str] | None = None,
     bucket_size: int | str | None = None,
     bucket_ends: int | Sequence[int] | None = None,
+    train: Path | Mapping[str, Any] | None = None,
+    schedule: str | None = None,
     export_strategy: Path | None = None,
     push: bool = False,
     server: str | None = None,
@@ -65,6 +67,8 @@ def build(
         state: Outputs that stay on the device as inputs, as in {"present.*": "past_key_values.*"}.
         mesh: The ranks, as in {"data": 2, "model": 2}.
         sharding: "auto", a plan's file, or the plan itself, as in {"tensors": {"fc1.weight": [None, "model"]}}.
+        train: Makes the program a training step. A file, or the settings themselves, as in
+            {"loss": "loss", "trainable": ["*"], "optimizer": {"type": "sgd"}}.
         push: Then send the result to the remote.
         server: The URL of a `preheat serve` that builds it.
         settings: `cache` for the store, `remote`, `sign_key`, or any other of the config file.
@@ -89,11 +93,26 @@ def build(
             bind={name: _as_npy(value, folder, index) for index, (name, value) in enumerate((bind or {}).items())},
             **{"keep": keep, "precision": precision, "streams": streams, "max_trips": max_trips, "tuning": tuning},
             **{"libraries": libraries, "custom_ops": custom_ops, "push": push, "server": server},
-            **{"mesh": mesh, "sharding": _as_plan_file(sharding, folder), "export_strategy": export_strategy},
+            **{"mesh": mesh, "sharding": _as_json_file(sharding, folder, "plan"), "export_strategy": export_strategy},
+            **{"train": _as_json_file(train, folder, "train"), "schedule": schedule},
             **{"stages": stages, "chunks": chunks, "micro_batches": micro_batches, "cuts": cuts},
             **{"bucket_size": bucket_size, "bucket_ends": bucket_ends},
             **settings,
         )
+
+
+def set_weights(model: Any, weights: Path, output: Path) -> dict[str, Any]:
+    """Writes a copy of the model that has the trained weights, and returns the JSON of `preheat set-weights`.
+
+    Args:
+        model: The path of an .onnx file, its bytes, or an `onnx.ModelProto`.
+        weights: A checkpoint, or exported weights.
+        output: The .onnx file to write. Any external data goes beside it, with .data added to its name.
+    """
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="preheat-") as folder:
+        return command("set-weights", as_file(model, folder), weights, output=output)
 
 
 def as_file(model: Any, folder: str) -> Path:
@@ -117,14 +136,14 @@ def as_file(model: Any, folder: str) -> Path:
     return path
 
 
-def _as_plan_file(plan: Path | Mapping[str, Any] | None, folder: str) -> Path | None:
-    if plan is None or isinstance(plan, (str, bytes, os.PathLike)):
-        return plan
+def _as_json_file(value: Path | Mapping[str, Any] | None, folder: str, name: str) -> Path | None:
+    if value is None or isinstance(value, (str, bytes, os.PathLike)):
+        return value
     import json
 
-    path = os.path.join(folder, "plan.json")
+    path = os.path.join(folder, f"{name}.json")
     with open(path, "w", encoding="ascii") as file:
-        json.dump(dict(plan), file)
+        json.dump(dict(value), file)
     return path
 
 

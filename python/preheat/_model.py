@@ -99,6 +99,11 @@ class Model:
         return self._describe("states", 2)
 
     @property
+    def trains(self) -> bool:
+        """Whether it was built with `train`. Each call of a context is then a step."""
+        return self._native.trains()
+
+    @property
     def target(self) -> str | None:
         """Such as "cuda:sm_90". It is None until the first call builds a model file that needs its inputs' sizes."""
         return self._native.target()
@@ -153,7 +158,7 @@ class Model:
 
 
 class Context:
-    """The states, and the working memory of one call at a time. `Model.context` makes one."""
+    """The states or the trained weights, and the working memory of one call at a time. `Model.context` makes one."""
 
     __module__ = "preheat"
 
@@ -166,12 +171,29 @@ class Context:
         return self._native.call(self._model._by_name(tensors, inputs) if tensors else inputs, self._model._dtypes)
 
     def reset(self) -> None:
-        """Makes every state as it was at first: empty, or zeros."""
+        """Makes every state as it was at first: empty, or zeros. Training starts again from the model's weights."""
         self._native.reset()
 
     def read_states(self) -> dict[str, Any]:
         """Returns copies of the states, as the inputs that would restore them. There are none before a first call."""
         return self._native.read_states()
+
+    @property
+    def steps(self) -> int:
+        """How many training steps were taken, those before a restored checkpoint included."""
+        return self._native.steps()
+
+    def save_state(self, path: Path) -> None:
+        """Writes the weights and the optimizer's state as a safetensors file, atomically. Every rank calls it."""
+        self._native.save(os.fsencode(text(path)), False)
+
+    def restore_state(self, path: Path) -> None:
+        """Goes on from a checkpoint, whatever ranks saved it. Exported weights start the optimizer afresh."""
+        self._native.restore(os.fsencode(text(path)))
+
+    def export_weights(self, path: Path) -> None:
+        """Writes only the weights and the running statistics, in the model's dtypes, for `set_weights`."""
+        self._native.save(os.fsencode(text(path)), True)
 
     def close(self) -> None:
         """Frees the working memory, and lets go of the arena."""

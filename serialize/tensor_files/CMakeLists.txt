@@ -1,3 +1,2 @@
-# Apart from preheat_serialize, so that libpreheat carries no JSON parser.
-preheat_component(preheat_tensor_files SOURCES npy.cc safetensors.cc USES preheat_base)
+preheat_component(preheat_tensor_files SOURCES checkpoint.cc npy.cc safetensors.cc USES preheat_base)
 target_link_libraries(preheat_tensor_files PRIVATE nlohmann_json::nlohmann_json)

@@ -99,7 +99,7 @@ std::string header_text(const Json& header) {
 
 }  // namespace
 
-std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view path) {
+std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view path, Metadata* metadata) {
   if (file.view.starts_with("\x93NUMPY")) refuse_safetensors(path, "it is a .npy file; pass it as --input NAME=FILE");
   if (file.view.starts_with("PK\x03\x04")) {
     refuse_safetensors(
@@ -118,39 +118,48 @@ std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view p
   const Bytes data = {file.view.substr(kLengthBytes + length), file.owner};
   std::vector<HostTensor> tensors;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-    if (name != kMetadataKey) tensors.push_back(read_tensor(name, entry, data, path));
+    if (name != kMetadataKey) {
+      tensors.push_back(read_tensor(name, entry, data, path));
+    } else if (metadata != nullptr && entry.is_object()) {
+      for (const auto& [key, value] : entry.get_ref<const Json::object_t&>()) {
+        if (value.is_string()) (*metadata)[key] = value.get<std::string>();
+      }
+    }
   }
   require_exact_cover(tensors, data.view, path);
   return tensors;
 }
 
-std::string encode_safetensors(std::span<const TensorView> tensors) {
-  // The format allows no gaps, so the widest elements go first to keep every tensor aligned.
-  std::vector<const TensorView*> order;
-  for (const TensorView& tensor : tensors) order.push_back(&tensor);
-  std::ranges::stable_sort(order, std::greater(), [](const TensorView* tensor) { return size_of(tensor->dtype); });
-
+std::string encode_safetensors_header(std::span<const TensorView> tensors, const Metadata& metadata) {
   Json header = Json::object();
   uint64_t data_bytes = 0;
-  for (const TensorView* tensor : order) {
-    if (tensor->name == kMetadataKey || header.contains(tensor->name)) {
+  for (const TensorView& tensor : tensors) {
+    if (tensor.name == kMetadataKey || header.contains(tensor.name)) {
       fail(ErrorKind::invalid, "the name {} is already taken in a .safetensors file; rename the tensor in the model",
-           quote(tensor->name));
+           quote(tensor.name));
     }
-    Json& entry = header[tensor->name];
-    entry["dtype"] = std::ranges::find(kTypeNames, tensor->dtype, &TypeName::dtype)->name;
-    entry["shape"] = tensor->shape;
-    entry["data_offsets"] = {data_bytes, data_bytes + bytes_of(*tensor)};
-    data_bytes += bytes_of(*tensor);
+    Json& entry = header[tensor.name];
+    entry["dtype"] = std::ranges::find(kTypeNames, tensor.dtype, &TypeName::dtype)->name;
+    entry["shape"] = tensor.shape;
+    entry["data_offsets"] = {data_bytes, data_bytes + bytes_of(tensor)};
+    data_bytes += bytes_of(tensor);
   }
+  if (!metadata.empty()) header[std::string(kMetadataKey)] = metadata;
   std::string text = header_text(header);
   text.append(-text.size() % kLengthBytes, ' ');
-
   const uint64_t length = text.size();
-  std::string file;
-  file.reserve(kLengthBytes + length + data_bytes);
-  file.append(reinterpret_cast<const char*>(&length), kLengthBytes).append(text);
-  for (const TensorView* tensor : order) file.append(static_cast<const char*>(tensor->data), bytes_of(*tensor));
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
+
+std::string encode_safetensors(std::span<const TensorView> tensors) {
+  // The format allows no gaps, so the widest elements go first to keep every tensor aligned.
+  std::vector<TensorView> order(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(order, std::greater(), [](const TensorView& tensor) { return size_of(tensor.dtype); });
+  std::string file = encode_safetensors_header(order);
+  uint64_t bytes = file.size();
+  for (const TensorView& tensor : order) bytes += bytes_of(tensor);
+  file.reserve(bytes);
+  for (const TensorView& tensor : order) file.append(static_cast<const char*>(tensor.data), bytes_of(tensor));
   return file;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,8 +30,12 @@ struct HostTensor {
 HostTensor decode_npy(const Bytes& file, std::string_view path);
 std::string encode_npy(const TensorView& tensor);
 
+using Metadata = std::map<std::string, std::string>;
+
 // The tensors come sorted by name.
-std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view path);
+std::vector<HostTensor> decode_safetensors(const Bytes& file, std::string_view path, Metadata* metadata = nullptr);
 std::string encode_safetensors(std::span<const TensorView> tensors);
+// All that comes before the elements of these tensors, which must follow in this order.
+std::string encode_safetensors_header(std::span<const TensorView> tensors, const Metadata& metadata = {});
 
 }  // namespace preheat

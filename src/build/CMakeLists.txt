@@ -1,8 +1,8 @@
 preheat_component(preheat_builder
   SOURCES compare.cc custom_objects.cc fit_to_inputs.cc kernel_objects.cc rank_programs.cc request_toolchain.cc
-          source_model.cc summarize.cc variant_builder.cc
+          set_weights.cc source_model.cc summarize.cc variant_builder.cc
   USES preheat_compiler preheat_index preheat_onnx preheat_parallel preheat_plan preheat_toolchain
-       preheat_training)
+       preheat_tensor_files preheat_training)
 
 preheat_module(preheat_build preheat_build_library SOURCES library.cc USES preheat_builder)
 

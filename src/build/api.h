@@ -134,6 +134,11 @@ struct TrialProgram {
   double tolerance = 0;                          // of its outputs, as in TensorCheck
 };
 
+struct WrittenModel {
+  std::vector<std::string> replaced;         // initializers
+  std::optional<std::string> external_data;  // its path
+};
+
 struct VerifyResult {
   CheckReport report;
   Swept repairs;
@@ -169,6 +174,10 @@ class BuildLibrary {
 
   virtual ModelSummary summarize(const Cache& cache, const std::string& model_path) const = 0;
   virtual ModelIdentity identify(const Cache& cache, const std::string& model_path) const = 0;
+
+  // Writes a copy of the model whose initializers have these values. Those of an optimizer are left out.
+  virtual WrittenModel set_weights(const Cache& cache, const std::string& model_path,
+                                   std::span<const TensorView> weights, const std::string& output_path) const = 0;
 
   // Every tensor that `kept` may name and something reads.
   virtual std::set<std::string> inner_tensors(const Cache& cache, const std::string& model_path) const = 0;

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/suggest.h"
 #include "build/model_queries.h"
+#include "training/settings.h"
 
 namespace preheat {
 namespace {
@@ -13,6 +14,16 @@ using Axes = std::vector<std::string>;
 const TensorView* find_input(std::span<const TensorView> inputs, const std::string& name) {
   const auto found = std::ranges::find(inputs, name, &TensorView::name);
   return found == inputs.end() ? nullptr : &*found;
+}
+
+// With those that training adds, whose shapes follow from the model's and so decide no dim.
+std::vector<DeclaredInput> all_inputs(std::vector<DeclaredInput> inputs, const ProgramOptions& options) {
+  if (options.training.empty()) return inputs;
+  const training::Loss loss = training::parse_settings(options.training).loss;
+  for (const std::string& name : {loss.target, std::string(training::kLearningRate)}) {
+    if (!name.empty() && std::ranges::count(inputs, name, &DeclaredInput::name) == 0) inputs.push_back({name});
+  }
+  return inputs;
 }
 
 void check_names(const std::vector<DeclaredInput>& declared, const ProgramOptions& options,
@@ -30,6 +41,8 @@ void check_names(const std::vector<DeclaredInput>& declared, const ProgramOption
     if (find_input(inputs, input.name) != nullptr || options.bindings.contains(input.name) ||
         states.contains(input.name))
       continue;
+    if (!options.training.empty() && input.name == training::kLearningRate)
+      fail(ErrorKind::invalid, "the input {} is missing; give it as in --learning-rate 0.001", quote(input.name));
     fail(ErrorKind::invalid, "the input {} is missing; give each of {}", quote(input.name), names);
   }
 }
@@ -45,7 +58,7 @@ class Fitter {
         inputs_(inputs) {}
 
   ProgramOptions run() {
-    check_names(declared_, given_, states_, inputs_);
+    check_names(all_inputs(declared_, given_), given_, states_, inputs_);
     ProgramOptions options = bind_what_decides_shapes();
     widen_dims(options);
     return options;

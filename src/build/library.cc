@@ -1,6 +1,7 @@
 #include "build/api.h"
 #include "build/model_queries.h"
 #include "build/request_toolchain.h"
+#include "build/set_weights.h"
 #include "build/variant_builder.h"
 #include "cache/admission.h"
 #include "cache/publish.h"
@@ -91,6 +92,11 @@ class Library final : public BuildLibrary {
   ModelIdentity identify(const Cache& cache, const std::string& model_path) const override {
     const SourceModel model(cache, model_path);
     return {model.files().digest(), model.outline()};
+  }
+
+  WrittenModel set_weights(const Cache& cache, const std::string& model_path, std::span<const TensorView> weights,
+                           const std::string& output_path) const override {
+    return preheat::set_weights(cache, model_path, weights, output_path);
   }
 
   std::set<std::string> inner_tensors(const Cache& cache, const std::string& model_path) const override {

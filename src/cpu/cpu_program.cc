@@ -45,6 +45,7 @@ class CpuExecutor : public Executor {
     if (!program_.groups().empty()) exchanges_.emplace(program_, *connection.job, connection.groups);
     // Each row of a cache fills from its start, so huge pages would make all of its capacity resident.
     if (!program_.states().empty()) states_.emplace(layout_.state_bytes(), WorkingMemory::Use::sparse);
+    if (!program_.trained().empty()) states_.emplace(layout_.state_bytes());
     for (const pb::Buffer& buffer : program_.plan().buffers()) {
       addresses_.push_back(buffer.kind() == pb::Buffer::WEIGHT
                                ? const_cast<char*>(image.weight_packs[buffer.index()].view.data() + buffer.offset())
@@ -79,6 +80,8 @@ class CpuExecutor : public Executor {
   void read_state(const StateRuns& runs, char* to) override {
     for (size_t i = 0; i < runs.offsets.size(); ++i) std::memcpy(to + i * runs.bytes, run_at(runs, i), runs.bytes);
   }
+
+  void clear_states() override { states_->clear(); }
 
  private:
   void* own_address_of(const pb::Buffer& buffer) const {

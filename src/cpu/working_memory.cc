@@ -30,6 +30,11 @@ WorkingMemory::WorkingMemory(uint64_t bytes, Use use) : mapped_bytes_(round_up(b
   madvise(data_, round_up(bytes, kHugePage), use == Use::dense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
+void WorkingMemory::clear() {
+  // A process that has locked its memory cannot give any back.
+  if (madvise(mapping_, mapped_bytes_, MADV_DONTNEED) != 0) std::memset(mapping_, 0, mapped_bytes_);
+}
+
 WorkingMemory::~WorkingMemory() { munmap(mapping_, mapped_bytes_); }
 
 }  // namespace preheat

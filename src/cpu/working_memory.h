@@ -16,6 +16,8 @@ class WorkingMemory {
   ~WorkingMemory();
 
   std::byte* data() const { return data_; }
+  // Makes it zeros by giving its pages back, so it writes nothing.
+  void clear();
 
  private:
   void* mapping_ = nullptr;

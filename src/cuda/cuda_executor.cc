@@ -91,6 +91,12 @@ class CudaExecutor : public Executor {
     });
   }
 
+  void clear_states() override {
+    const GpuContext::Scope scope(context_);
+    driver_.check(driver_.cuMemsetD8Async(states(), 0, layout_.state_bytes(), stream_.get()), "clear the states");
+    driver_.check(driver_.cuStreamSynchronize(stream_.get()), "clear the states");
+  }
+
  private:
   struct Stretch {
     std::vector<std::unique_ptr<Launcher>> launchers;  // the GPU's and the host's, in turn

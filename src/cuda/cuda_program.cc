@@ -11,6 +11,7 @@
 #include "cuda/gpu.h"
 #include "cuda/gpu_groups.h"
 #include "cuda/weights.h"
+#include "device/layout.h"
 #include "serialize/module.h"
 #include "serialize/ranks.h"
 
@@ -24,13 +25,28 @@ uint64_t shared_bytes_of(const pb::Kernel& kernel) {
   return uint64_t{kernel.static_shared_bytes()} + kernel.dynamic_shared_bytes();
 }
 
+// Initial values go straight from the host into each context's trained tensors.
+std::vector<bool> packs_for_gpu(const ProgramImage& image) {
+  std::vector<bool> is_needed = packs_with_initial_values(image.program, image.weight_packs.size());
+  is_needed.flip();
+  const pb::Plan& plan = image.program.plan();
+  for (const pb::Launch& launch : plan.launches()) {
+    for (const uint32_t index : launch.buffers()) {
+      const pb::Buffer& buffer = plan.buffers(static_cast<int>(index));
+      if (buffer.kind() == pb::Buffer::WEIGHT) is_needed[buffer.index()] = true;
+    }
+  }
+  return is_needed;
+}
+
 class CudaProgram : public LoadedProgram {
  public:
   CudaProgram(const pb::Program& program, const Driver& driver, const Gpu& gpu)
       : program_(program), context_(driver, gpu.device) {}
 
   void load(const ProgramImage& image, bool use_cubins, std::span<const LoadedProgram* const> lenders, Phases& phases) {
-    const std::vector<Bytes> lacking = borrow_packs(image, lenders);
+    const std::vector<bool> is_needed = packs_for_gpu(image);
+    const std::vector<Bytes> lacking = borrow_packs(image, is_needed, lenders);
     auto upload = std::async(std::launch::async, [&] { return upload_weights(context_, lacking); });
     const GpuContext::Scope scope(context_);
     for (const pb::Kernel& kernel : program_.kernels()) {
@@ -54,8 +70,8 @@ class CudaProgram : public LoadedProgram {
     }
     weights_ = upload.get();
     auto uploaded = weights_.packs.begin();
-    for (CUdeviceptr& pack : packs_) {
-      if (pack == 0) pack = *uploaded++;
+    for (size_t i = 0; i < packs_.size(); ++i) {
+      if (packs_[i] == 0 && is_needed[i]) packs_[i] = *uploaded++;
     }
     phases.end("weights");
   }
@@ -72,18 +88,19 @@ class CudaProgram : public LoadedProgram {
   }
 
  private:
-  // Returns the packs that no lender has, whose addresses stay 0.
-  std::vector<Bytes> borrow_packs(const ProgramImage& image, std::span<const LoadedProgram* const> lenders) {
+  // Returns the needed packs that no lender has, whose addresses stay 0.
+  std::vector<Bytes> borrow_packs(const ProgramImage& image, const std::vector<bool>& is_needed,
+                                  std::span<const LoadedProgram* const> lenders) {
     std::map<std::string_view, CUdeviceptr> lent;
     for (const LoadedProgram* lender : lenders) {
       const auto& other = static_cast<const CudaProgram&>(*lender);
       for (size_t i = 0; i < other.packs_.size(); ++i) {
-        if (!other.pack_digest(i).empty()) lent[other.pack_digest(i)] = other.packs_[i];
+        if (!other.pack_digest(i).empty() && other.packs_[i] != 0) lent[other.pack_digest(i)] = other.packs_[i];
       }
     }
     std::vector<Bytes> lacking;
     for (size_t i = 0; i < image.weight_packs.size(); ++i) {
-      if (packs_.emplace_back(lent[pack_digest(i)]) == 0) lacking.push_back(image.weight_packs[i]);
+      if (packs_.emplace_back(lent[pack_digest(i)]) == 0 && is_needed[i]) lacking.push_back(image.weight_packs[i]);
     }
     return lacking;
   }

@@ -83,6 +83,8 @@ class Executor {
   // The host's side is dense.
   virtual void write_state(const StateRuns& runs, const char* from) = 0;
   virtual void read_state(const StateRuns& runs, char* to) = 0;
+  // Makes all of every state zeros.
+  virtual void clear_states() = 0;
 };
 
 struct ExecutorOptions {

@@ -10,7 +10,7 @@ namespace preheat {
 Layout::Layout(const pb::Program& program, uint64_t alignment)
     : inputs_(program.inputs_size()),
       outputs_(program.outputs_size()),
-      states_(program.states_size()),
+      states_(std::max(program.states_size(), program.trained_size())),
       arena_bytes_(round_up(program.plan().arena_bytes(), alignment)),
       bytes_(arena_bytes_) {
   for (const pb::Buffer& buffer : program.plan().buffers()) {
@@ -48,6 +48,15 @@ std::vector<int> buffers_of_kind(const pb::Plan& plan, pb::Buffer::Kind kind) {
     if (plan.buffers(i).kind() == kind) indices.push_back(i);
   }
   return indices;
+}
+
+std::vector<bool> packs_with_initial_values(const pb::Program& program, size_t packs) {
+  std::vector<bool> found(packs);
+  for (const pb::Trained& tensor : program.trained()) {
+    if (tensor.has_initial_buffer())
+      found[program.plan().buffers(static_cast<int>(tensor.initial_buffer())).index()] = true;
+  }
+  return found;
 }
 
 }  // namespace preheat

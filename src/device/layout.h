@@ -12,7 +12,7 @@ namespace preheat {
 inline uint64_t round_up(uint64_t bytes, uint64_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
 
 // An executor's one block of memory: the arena, then the outputs, then the inputs, all at their upper bounds. The
-// states have a block of their own.
+// states, or the trained tensors, have a block of their own.
 class Layout {
  public:
   struct Slot {
@@ -51,6 +51,9 @@ inline uint64_t bytes_in_run(const pb::Buffer& buffer, std::span<const int64_t> 
 
 // The indices of the plan's buffers of one kind.
 std::vector<int> buffers_of_kind(const pb::Plan& plan, pb::Buffer::Kind kind);
+
+// For each of so many packs, whether it holds the initial value of a trained tensor.
+std::vector<bool> packs_with_initial_values(const pb::Program& program, size_t packs);
 
 // The launches of a stretch: first, and one past the last.
 inline std::pair<int, int> stretch_of(const pb::Plan& plan, int stretch) {

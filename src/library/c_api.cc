@@ -117,6 +117,32 @@ void preheat_context_free(preheat_context* context) { delete context; }
 
 void preheat_context_reset(preheat_context* context) { context->runner.reset(); }
 
+int64_t preheat_context_steps(preheat_context* context) { return context->runner.steps(); }
+
+preheat_status preheat_context_save_state(preheat_context* context, const char* path) {
+  return guarded([&] {
+    require_given(context, "context");
+    require_given(path, "path");
+    context->runner.save(path, Saved::everything);
+  });
+}
+
+preheat_status preheat_context_restore_state(preheat_context* context, const char* path) {
+  return guarded([&] {
+    require_given(context, "context");
+    require_given(path, "path");
+    context->runner.restore(path);
+  });
+}
+
+preheat_status preheat_context_export_weights(preheat_context* context, const char* path) {
+  return guarded([&] {
+    require_given(context, "context");
+    require_given(path, "path");
+    context->runner.save(path, Saved::weights);
+  });
+}
+
 preheat_status preheat_run(preheat_context* context, const char* const* names, const DLTensor* inputs,
                            size_t input_count, DLManagedTensor** outputs, size_t output_count, void* cuda_stream) {
   return guarded([&] {

@@ -6,6 +6,7 @@
 #include "base/suggest.h"
 #include "base/tensor_bytes.h"
 #include "serialize/exprs.h"
+#include "serialize/trained.h"
 
 namespace preheat {
 namespace {
@@ -165,6 +166,8 @@ void Binder::match_names(std::span<const TensorView> given) {
     missing += fmt::format("{}input {} is missing; give it as {} {}", missing.empty() ? "" : "\n",
                            quote(program_.inputs(i).name()), name_of(static_cast<DType>(program_.inputs(i).dtype())),
                            expected_shape(i));
+    if (trains(program_) && program_.inputs(i).name() == kLearningRateInput)
+      missing += ", a number such as 0.001, with each step (--learning-rate on the command line)";
   }
   if (!missing.empty()) throw Error(ErrorKind::invalid, missing);
 }

@@ -27,6 +27,7 @@ Execution::Execution(std::shared_ptr<const Model::Impl> model, const ExecutorOpt
       binder_(program_of(*model_)),
       states_(program_of(*model_)),
       executor_(make_executor(*model_, options)),
+      trained_(model_->image, *executor_),
       is_on_gpu_(program_of(*model_).inputs_size()) {
   for (const TensorInfo& output : model_->signature.outputs) {
     outputs_.push_back({output.name, output.dtype, std::vector<int64_t>(output.shape.size())});
@@ -47,7 +48,9 @@ std::span<const TensorView> Execution::run(std::span<const TensorView> inputs, c
   }
   try {
     states_.load(binder_, call, *executor_);
+    trained_.begin_step();
     executor_->run(call);
+    trained_.end_step();
   } catch (const std::exception& error) {
     // The others may have sent what this rank never took, and its next run would take that.
     if (turn) model_->job->abandon(error.what());
@@ -60,6 +63,11 @@ std::span<const TensorView> Execution::run(std::span<const TensorView> inputs, c
     outputs_[i].data = placement.destination == nullptr ? executor_->output(index) : nullptr;
   }
   return outputs_;
+}
+
+void Execution::reset() {
+  states_.reset();
+  trained_.reset();
 }
 
 }  // namespace preheat

@@ -20,7 +20,11 @@ void load_on_device(Model::Impl& model, int device, Phases& phases) {
     std::vector<const LoadedProgram*> lending;
     for (const auto& lender : model.lenders) lending.push_back(lender->loaded.get());
     model.loaded = load_on_cuda(model.image, choose_gpu(model.image.program, device), phases, lending);
-    model.image.weight_packs.clear();
+    std::vector<Bytes>& packs = model.image.weight_packs;
+    const std::vector<bool> is_kept = packs_with_initial_values(model.image.program, packs.size());
+    for (size_t i = 0; i < packs.size(); ++i) {
+      if (!is_kept[i]) packs[i] = {};
+    }
   } else {
     model.loaded = load_on_cpu(model.image, phases);
   }
@@ -52,6 +56,7 @@ std::vector<LaunchTime> trace_run(const Model::Impl& model, int threads, std::sp
   Binder binder(model.image.program);
   States states(model.image.program);
   const std::unique_ptr<Executor> executor = model.loaded->make_executor({.threads = threads, .use_graph = false});
+  TrainedTensors trained(model.image, *executor);
   std::vector<LaunchTime> timeline;
   std::optional<MpiJob::Turn> turn;
   if (model.job != nullptr) turn.emplace(*model.job);
@@ -60,7 +65,9 @@ std::vector<LaunchTime> trace_run(const Model::Impl& model, int threads, std::sp
     Call call = turn ? bind_as_rank(model, binder, inputs, {}, {}) : binder.bind(inputs);
     call.timeline = &timeline;
     states.load(binder, call, *executor);
+    trained.begin_step();
     executor->run(call);
+    trained.end_step();
   }
   return timeline;
 }
@@ -76,6 +83,7 @@ const std::string& Model::target() const { return impl_->image.program.target();
 const std::vector<TensorInfo>& Model::inputs() const { return impl_->signature.inputs; }
 const std::vector<TensorInfo>& Model::outputs() const { return impl_->signature.outputs; }
 const std::vector<TensorInfo>& Model::states() const { return impl_->signature.states; }
+bool Model::trains() const { return impl_->signature.trains; }
 
 struct Context::Impl : Execution {
   using Execution::Execution;
@@ -93,5 +101,13 @@ std::span<const TensorView> Context::run(std::span<const TensorView> inputs) { r
 void Context::reset() { impl_->reset(); }
 
 std::span<const TensorView> Context::read_states() { return impl_->read_states(); }
+
+int64_t Context::steps() const { return impl_->trained().steps(); }
+
+void Context::save_state(const std::string& path) { impl_->save(path, Saved::everything); }
+
+void Context::restore_state(const std::string& path) { impl_->restore(path); }
+
+void Context::export_weights(const std::string& path) { impl_->save(path, Saved::weights); }
 
 }  // namespace preheat

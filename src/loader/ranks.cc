@@ -17,10 +17,6 @@ constexpr size_t kShownDigits = 12;
 
 uint64_t fingerprint(std::string_view bytes) { return std::stoull(xxh3(bytes).substr(0, 16), nullptr, 16); }
 
-Intent intend(const std::string& what) {
-  return {.action = fingerprint(what), .describe = [what] { return what; }};
-}
-
 std::string name_of(const ProgramImage& image) {
   return fmt::format("{} for {}", image.variant.empty() ? "a program" : image.variant.substr(0, kShownDigits),
                      image.program.target());
@@ -40,6 +36,10 @@ std::optional<uint64_t> fingerprint_values(const pb::Program& program, const Bin
 }
 
 }  // namespace
+
+Intent intend(const std::string& what) {
+  return {.action = fingerprint(what), .describe = [what] { return what; }};
+}
 
 int choose_gpu(const pb::Program& program, int requested) {
   const std::optional<JobPlace> place = program.mesh().empty() ? std::nullopt : launched_place();

@@ -5,8 +5,12 @@
 
 #include "loader/binder.h"
 #include "loader/model.h"
+#include "ranks/job.h"
 
 namespace preheat {
+
+// `what` completes "rank 1 ...".
+Intent intend(const std::string& what);
 
 // The GPU for a program. A rank that was given none but the default takes the one that its number on its machine picks
 // among those that it can see.

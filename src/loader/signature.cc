@@ -29,7 +29,7 @@ std::vector<TensorInfo> describe_inputs(const pb::Program& program) { return des
 std::vector<TensorInfo> describe_outputs(const pb::Program& program) { return describe(program, program.outputs()); }
 
 Signature describe_signature(const pb::Program& program) {
-  Signature signature;
+  Signature signature = {.trains = !program.trained().empty()};
   const std::vector<TensorInfo> inputs = describe_inputs(program);
   const std::vector<TensorInfo> outputs = describe_outputs(program);
   std::vector<bool> is_state_input(inputs.size());

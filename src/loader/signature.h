@@ -18,6 +18,7 @@ struct Signature {
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> states;
   std::vector<int> output_indices;  // in the program, which also counts the states
+  bool trains = false;
 };
 Signature describe_signature(const pb::Program& program);
 

@@ -19,6 +19,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint64_t kLeaving = 1;
+// MPI counts in ints.
+constexpr size_t kMostBytesAtOnce = 1 << 30;
 // Far enough to mean never, and near enough that no clock overflows.
 constexpr std::chrono::seconds kNoDeadline = 24h * 365 * 100;
 
@@ -235,6 +237,28 @@ std::string MpiJob::share(const Communicator& group, std::string bytes) {
          {.kind = pb::Collective::BROADCAST, .dtype = DType::u8, .count = received_.size(), .result = received_.data()},
          "the first rank of a group");
   return received_;
+}
+
+void MpiJob::send(int rank, std::string bytes) {
+  sent_.swap(bytes);
+  for (size_t at = 0; at < sent_.size(); at += kMostBytesAtOnce) {
+    const size_t count = std::min(sent_.size() - at, kMostBytesAtOnce);
+    finish(*everyone_,
+           {.kind = pb::Collective::SEND, .dtype = DType::u8, .count = count, .peer = rank, .operand = &sent_[at]},
+           "another rank to take a part of a tensor");
+  }
+  sent_.swap(bytes);
+}
+
+void MpiJob::receive(int rank, std::string& bytes) {
+  received_.swap(bytes);
+  for (size_t at = 0; at < received_.size(); at += kMostBytesAtOnce) {
+    const size_t count = std::min(received_.size() - at, kMostBytesAtOnce);
+    finish(*everyone_,
+           {.kind = pb::Collective::RECV, .dtype = DType::u8, .count = count, .peer = rank, .result = &received_[at]},
+           "another rank's part of a tensor");
+  }
+  received_.swap(bytes);
 }
 
 void MpiJob::finish(const Communicator& group, const Transfer& transfer, const char* awaited) {

@@ -58,6 +58,10 @@ class MpiJob {
   // The bytes of the group's first member. All of them give as many.
   std::string share(const Communicator& group, std::string bytes);
 
+  // From one rank to another, which knows how many bytes come, and fills `bytes` with them.
+  void send(int rank, std::string bytes);
+  void receive(int rank, std::string& bytes);
+
   // Polls until `is_done`. `awaited` names that, as in "the AllReduce over model", should the deadline pass.
   void wait_until(const std::function<bool()>& is_done, const std::function<std::string()>& awaited);
   // Makes every later step fail with this cause, and lets the process exit without waiting for the others.

@@ -1,6 +1,7 @@
 #include "session/runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/tensor_bytes.h"
@@ -113,6 +114,11 @@ void Runner::fit_inputs_to(const HeldVariant& variant) {
     is_on_gpu_.erase(is_on_gpu_.begin() + static_cast<ptrdiff_t>(i));
   }
   if (with_states_ == nullptr || with_states_ == &variant) return;
+  if (variant.signature().trains) {
+    execution_of(variant).trained().take_from(execution_of(*with_states_).trained());
+    executions_.erase(std::exchange(with_states_, &variant));
+    return;
+  }
   for (const TensorView& state : execution_of(*with_states_).read_states()) {
     if (std::ranges::count(views_, state.name, &TensorView::name) != 0) continue;
     views_.push_back(state);
@@ -142,6 +148,7 @@ std::span<OwnedTensor> Runner::run(std::span<const ForeignTensor> inputs, void* 
   }
   fit_inputs_to(variant);
   const Signature& signature = variant.signature();
+  if (signature.trains) with_states_ = &variant;
   allocated_.assign(signature.outputs.size() + signature.states.size(), nullptr);
   const std::span<const TensorView> outputs = execution.run(
       views_, {.destination = this, .is_on_gpu = is_on_gpu_, .outputs_on_gpu = results_are_on_gpu_, .stream = stream});
@@ -178,6 +185,7 @@ void Runner::warm_up(const HeldVariant& variant, const std::map<std::string, int
   allocated_.assign(variant.signature().outputs.size() + variant.signature().states.size(), nullptr);
   execution_of(variant).run(inputs, {.destination = this});
   allocated_.clear();
+  if (variant.signature().trains) executions_.erase(&variant);  // it has a copy of the weights
 }
 
 bool Runner::warm_up(const std::map<std::string, int64_t>& dims) {
@@ -218,5 +226,23 @@ std::vector<OwnedTensor> Runner::read_states() {
   }
   return states;
 }
+
+Execution& Runner::trainer() {
+  variants_->require_same_process();
+  if (with_states_ == nullptr) {
+    if (variants_->first() == nullptr || !variants_->first()->signature().trains) refuse_for_not_training();
+    with_states_ = variants_->first();
+  }
+  return execution_of(*with_states_);
+}
+
+int64_t Runner::steps() {
+  const auto found = executions_.find(with_states_);
+  return found == executions_.end() ? 0 : found->second.trained().steps();
+}
+
+void Runner::save(const std::string& path, Saved what) { trainer().save(path, what); }
+
+void Runner::restore(const std::string& path) { trainer().restore(path); }
 
 }  // namespace preheat

@@ -25,6 +25,11 @@ class Runner final : private Destination {
   void reset();
   std::vector<OwnedTensor> read_states();
 
+  // As a Context's.
+  int64_t steps();
+  void save(const std::string& path, Saved what);
+  void restore(const std::string& path);
+
  private:
   void* allocate(size_t output, uint64_t bytes) override;
   void view(std::span<const ForeignTensor> inputs, void* stream);
@@ -32,6 +37,7 @@ class Runner final : private Destination {
   const HeldVariant& choose(std::span<const ForeignTensor> inputs, void* stream);
   void fit_inputs_to(const HeldVariant& variant);
   Execution& execution_of(const HeldVariant& variant);
+  Execution& trainer();
   void* arena_for(const HeldVariant& variant) const;
   void warm_up(const HeldVariant& variant, const std::map<std::string, int64_t>& dims, bool at_most);
 
@@ -40,7 +46,7 @@ class Runner final : private Destination {
   std::span<const char> arena_;
   std::optional<int> arena_gpu_;
   std::map<const HeldVariant*, Execution> executions_;
-  const HeldVariant* with_states_ = nullptr;  // whose execution has the states
+  const HeldVariant* with_states_ = nullptr;  // whose execution has the states, or the trained tensors
 
   // Of the run in progress.
   std::vector<TensorView> views_;

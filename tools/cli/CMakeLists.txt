@@ -9,7 +9,7 @@ preheat_component(preheat_commands
           remotes.cc removal_commands.cc report/kernel_graph.cc report/page.cc run_command.cc
           serve_command.cc signals.cc stats_command.cc stores.cc strict_json.cc supplier.cc tag_command.cc tag_place.cc
           tensors.cc text.cc trace_file.cc transfer_commands.cc tune_command.cc tuner.cc tuning_file.cc variant_facts.cc
-          verify_command.cc
+          verify_command.cc set_weights_command.cc training.cc
   USES preheat_build_api preheat_loader preheat_remote preheat_server_api preheat_tensor_files)
 target_link_libraries(preheat_commands PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 foreach(file page.html page.css charts.js ranks.js page.js)

@@ -33,12 +33,14 @@ struct Arguments {
   std::optional<int> max_trips;
   std::optional<std::string> precision;
   std::optional<int> streams;
+  std::optional<std::string> train;
 
   std::optional<std::string> mesh;
   std::optional<std::string> sharding;
   std::optional<int> stages;
   std::optional<int> chunks;
   std::optional<int> micro_batches;
+  std::optional<std::string> schedule;
   std::vector<std::string> cuts;
   std::optional<std::string> bucket_size;
   std::vector<int> bucket_ends;
@@ -71,6 +73,14 @@ struct Arguments {
   bool require_hit = false;
   bool no_graph = false;
 
+  std::optional<float> learning_rate;
+  std::optional<int> steps;
+  std::optional<std::string> state_to_restore;
+  std::optional<std::string> state_to_save;
+  std::optional<std::string> weights_to_export;
+  std::string weights_file;
+  std::string tuned_model;  // to write
+
   std::optional<std::string> tuning_output;
   bool retime = false;
 
@@ -97,6 +107,7 @@ void run_command(const Arguments& arguments, Phases& phases);
 void inspect_command(const Arguments& arguments, Phases& phases);
 void check_command(const Arguments& arguments, Phases& phases);
 void tune_command(const Arguments& arguments, Phases& phases);
+void set_weights_command(const Arguments& arguments, Phases& phases);
 void explain_command(const Arguments& arguments, Phases& phases);
 void ls_command(const Arguments& arguments, Phases& phases);
 void rm_command(const Arguments& arguments, Phases& phases);

@@ -83,6 +83,10 @@ void print_text(const Checks& checks) {
 }  // namespace
 
 void check_command(const Arguments& given, Phases& phases) {
+  if (given.train) {
+    fail(ErrorKind::invalid,
+         "check compares a model's own nodes with the interpreter's, and not a training step; leave out --train");
+  }
   Arguments arguments = given;
   arguments.random_inputs = arguments.input_files.empty() && arguments.inputs_file.empty();
   const Cache cache = open_cache(arguments);

@@ -13,7 +13,8 @@ constexpr Definition kCommands[] = {
     {"run", run_command, add_run_flags, "Run a program, building it first if need be",
      "  preheat run resnet --input image=cat.npy --outputs logits.safetensors\n"
      "  preheat run bert.onnx --inputs tokens.safetensors --require-hit\n"
-     "  preheat run bert.heat --random-inputs --dim seq=128 --repeat 20 --json",
+     "  preheat run bert.heat --random-inputs --dim seq=128 --repeat 20 --json\n"
+     "  preheat run bert.onnx --train train.json --inputs batch.safetensors --steps 10 --save-state state.safetensors",
      Reach::remote},
     {"inspect", inspect_command, add_inspect_flags, "Show a stored program, or what a model needs to be built",
      "  preheat inspect bert.onnx\n"
@@ -30,6 +31,8 @@ constexpr Definition kCommands[] = {
     {"tune", tune_command, add_tune_flags, "Time each kernel's schedules on this machine, and keep the fastest",
      "  preheat tune resnet.onnx -o resnet-tuning.json\n"
      "  preheat tune bert.onnx --dim batch=1..8 --dim seq=1..512 --inputs tokens.safetensors -o h100.json"},
+    {"set-weights", set_weights_command, add_set_weights_flags, "Write a copy of a model that has trained weights",
+     "  preheat set-weights bert.onnx state.safetensors -o tuned.onnx"},
     {"ls", ls_command, add_ls_flags, "List what the stores hold",
      "  preheat ls\n"
      "  preheat ls --model 'bert*' --target cuda\n"

@@ -108,7 +108,7 @@ Words find_completions(const Words& typed, CompletionFlags (*flags_of)(const Def
     return words;
   }
   if (definition.command == completion_command) return {"bash", "fish", "zsh"};
-  if (definition.command != build_command) words = stored_tags(typed);
+  if (definition.command != build_command && definition.command != set_weights_command) words = stored_tags(typed);
   words.emplace_back(kFiles);
   return words;
 }

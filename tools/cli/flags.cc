@@ -1,6 +1,7 @@
 #include "cli/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 
 #include "base/error.h"
 #include "cache/parallelism.h"
@@ -16,6 +17,7 @@ constexpr int kMostQueued = 100'000;
 constexpr int kMostRepeats = 100'000'000;
 constexpr const char* kReferenceHelp = "An .onnx file, a tag, a digest (or the start of one), or a .heat package";
 constexpr const char* kPickGroup = "To pick among the variants (default: all of them)";
+constexpr const char* kTrainingGroup = "For a program that trains";
 constexpr const char* kSettingsGroup = "Settings (see `preheat config`)";
 
 // Each use of the flag takes one value, so a file name may follow it.
@@ -40,6 +42,9 @@ void add_parallel_options(CLI::App& app, Arguments& arguments, const char* group
   add_number("--chunks", arguments.chunks, "V", kMostParts, "The parts of the model that each stage has");
   add_number("--micro-batches", arguments.micro_batches, "M", kMostMicroBatches,
              "The parts that the batch goes through in");
+  app.add_option("--schedule", arguments.schedule, "The order of a training pipeline's turns; otherwise 1f1b")
+      ->type_name("gpipe|1f1b|1f1b-low-memory")
+      ->group(group);
   add_repeated(app, "--cut", arguments.cuts, "TENSOR", "End a part of the pipeline there; * matches")->group(group);
   app.add_option("--bucket-size", arguments.bucket_size, "The size that closes a bucket of collectives; 0 makes none")
       ->type_name("SIZE")
@@ -83,6 +88,8 @@ void add_program_options(CLI::App& app, Arguments& arguments, Purpose purpose) {
             ->type_name("N")
             ->check(CLI::Range(1, static_cast<int>(kMostStreams)).description("")),
         "4 on CUDA, 1 on the CPU");
+  place(app.add_option("--train", arguments.train, "Make it a training step, with this loss and optimizer")
+            ->type_name("TRAIN.json"));
   add_parallel_options(app, arguments, purpose == Purpose::pick ? kPickGroup : "For many devices");
 }
 
@@ -118,6 +125,31 @@ void add_input_flags(CLI::App& app, Arguments& arguments) {
   CLI::Option* all = app.add_option("--inputs", arguments.inputs_file, "Every input")->type_name("FILE.safetensors");
   app.add_flag("--random-inputs", arguments.random_inputs, "Seeded inputs, at each dim's --dim or upper bound")
       ->excludes(one, all);
+}
+
+void add_learning_rate(CLI::App& app, Arguments& arguments) {
+  const auto set = [&arguments](float rate) {
+    if (!std::isfinite(rate) || rate < 0)
+      fail(ErrorKind::invalid, "--learning-rate is {}; give a number that is not negative, such as 0.001", rate);
+    arguments.learning_rate = rate;
+  };
+  app.add_option_function<float>("--learning-rate", set, "The input learning_rate (with --random-inputs: 0.001)")
+      ->type_name("X")
+      ->group(kTrainingGroup);
+}
+
+void add_step_flags(CLI::App& app, Arguments& arguments) {
+  add_learning_rate(app, arguments);
+  app.add_option("--steps", arguments.steps, "Take N steps on the same inputs (default: 1)")
+      ->type_name("N")
+      ->check(CLI::Range(1, kMostRepeats).description(""))
+      ->group(kTrainingGroup);
+  const auto add_file = [&](const char* flag, std::optional<std::string>& path, const char* help) {
+    app.add_option(flag, path, help)->type_name("FILE.safetensors")->group(kTrainingGroup);
+  };
+  add_file("--restore-state", arguments.state_to_restore, "Start from this checkpoint, or these exported weights");
+  add_file("--save-state", arguments.state_to_save, "Write a checkpoint after the last step");
+  add_file("--export-weights", arguments.weights_to_export, "Write the weights alone after the last step");
 }
 
 void add_device_flags(CLI::App& app, Arguments& arguments) {
@@ -265,6 +297,7 @@ void add_check_flags(CLI::App& app, Arguments& arguments) {
 void add_tune_flags(CLI::App& app, Arguments& arguments) {
   add_check_flags(app, arguments);
   app.remove_option(app.get_option("--tuning"));
+  add_learning_rate(app, arguments);
   add_device_flags(app, arguments);
   app.add_option("-o,--output", arguments.tuning_output, "Write the winners, for --tuning")->type_name("FILE.json");
   app.add_flag("--retime", arguments.retime, "Also time the kernels that the index has a result for");
@@ -280,6 +313,13 @@ void add_run_flags(CLI::App& app, Arguments& arguments) {
   add_count(app, "--repeat", arguments.repeat, 0, kMostRepeats, "Run N more times, and report their median time");
   app.add_flag("--require-hit", arguments.require_hit, "Build nothing: on a miss, say why and exit with status 3");
   app.add_flag("--no-graph", arguments.no_graph, "Launch CUDA kernels one by one, not as a graph");
+  add_step_flags(app, arguments);
+}
+
+void add_set_weights_flags(CLI::App& app, Arguments& arguments) {
+  add_reference(app, arguments, "MODEL", "An .onnx file");
+  app.add_option("WEIGHTS", arguments.weights_file, "A checkpoint, or exported weights")->type_name("")->required();
+  app.add_option("-o,--output", arguments.tuned_model, "The model to write")->type_name("FILE.onnx")->required();
 }
 
 void add_obtain_flags(CLI::App& app, Arguments& arguments) {

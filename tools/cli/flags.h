@@ -34,6 +34,7 @@ void add_push_flags(CLI::App& app, Arguments& arguments);
 void add_rm_flags(CLI::App& app, Arguments& arguments);
 void add_run_flags(CLI::App& app, Arguments& arguments);
 void add_serve_flags(CLI::App& app, Arguments& arguments);
+void add_set_weights_flags(CLI::App& app, Arguments& arguments);
 void add_stats_flags(CLI::App& app, Arguments& arguments);
 void add_tag_flags(CLI::App& app, Arguments& arguments);
 void add_tune_flags(CLI::App& app, Arguments& arguments);

@@ -8,6 +8,7 @@
 #include "cli/report/report.h"
 #include "cli/stores.h"
 #include "cli/text.h"
+#include "cli/training.h"
 #include "cli/variant_facts.h"
 #include "loader/signature.h"
 #include "remote/find.h"
@@ -49,6 +50,7 @@ void print_variant(const StoredVariant& stored) {
         {"state", printable(fmt::format("{} becomes {}", program.outputs(static_cast<int>(state.output())).name(),
                                         program.inputs(static_cast<int>(state.input())).name()))});
   }
+  if (!request.training().empty()) facts.push_back({"training", describe_extras(request).at("train")});
   if (!request.dims().empty()) facts.push_back({"dims", describe_dims(request)});
   facts.push_back({"precision", printable(request.precision())});
   for (const std::string& library : required_libraries(program)) facts.push_back({"requires", printable(library)});
@@ -62,6 +64,7 @@ void print_variant(const StoredVariant& stored) {
         {"mesh", fmt::format("{}; the next lines are of rank {}", to_string(mesh_of(program)), program.rank())});
   }
   facts.push_back({"weights", format_bytes(weight_bytes(program))});
+  if (!program.trained().empty()) facts.push_back({"trained", describe_trained(program)});
   facts.push_back({"arena", fmt::format("{} (lower bound {})", format_bytes(plan.arena_bytes()),
                                         format_bytes(plan.arena_lower_bound_bytes()))});
   facts.push_back({"plan", fmt::format("{} on {}, {}", count_of(program.kernels_size(), "distinct kernel"),

@@ -34,11 +34,13 @@ std::string build_command_for(const ModelSummary& model, const Arguments& argume
   for (const std::string& word : arguments.libraries) add("--library", word);
   for (const std::string& word : arguments.tuning_files) add("--tuning", word);
   if (arguments.max_trips) add("--max-trips", std::to_string(*arguments.max_trips));
+  if (arguments.train) add("--train", *arguments.train);
   if (arguments.mesh) add("--mesh", *arguments.mesh);
   if (arguments.sharding) add("--sharding", *arguments.sharding);
   if (arguments.stages) add("--stages", std::to_string(*arguments.stages));
   if (arguments.chunks) add("--chunks", std::to_string(*arguments.chunks));
   if (arguments.micro_batches) add("--micro-batches", std::to_string(*arguments.micro_batches));
+  if (arguments.schedule) add("--schedule", *arguments.schedule);
   for (const std::string& word : arguments.cuts) add("--cut", word);
   if (arguments.bucket_size) add("--bucket-size", *arguments.bucket_size);
   for (const int end : arguments.bucket_ends) add("--bucket-end", std::to_string(end));

@@ -13,9 +13,12 @@ std::optional<int64_t> last_use_of(const ListedVariant& listed) {
   return listed.last_used != 0 ? std::optional(listed.last_used / kNanosecondsPerSecond) : std::nullopt;
 }
 
-std::string describe_ranks(const pb::Variant& variant) {
-  if (variant.programs_size() == 1) return "";
-  return (variant.request().dims().empty() ? "" : ", ") + count_of(variant.programs_size(), "rank");
+std::string describe_scope(const pb::Variant& variant) {
+  std::vector<std::string> parts;
+  if (!variant.request().dims().empty()) parts.push_back(describe_dims(variant.request()));
+  if (variant.programs_size() != 1) parts.push_back(count_of(variant.programs_size(), "rank"));
+  if (!variant.request().training().empty()) parts.emplace_back("trains");
+  return join(parts, ", ");
 }
 
 Row listing_row(const ListedVariant& listed, int64_t now) {
@@ -26,7 +29,7 @@ Row listing_row(const ListedVariant& listed, int64_t now) {
              join(listed.tags, ","),
              printable(request.target()),
              printable(request.precision()),
-             describe_dims(request) + describe_ranks(listed.stored.variant),
+             describe_scope(listed.stored.variant),
              format_bytes(stored_bytes(listed.stored.variant)),
              last_use ? format_age(now - *last_use) : "",
              listed.pinned ? "yes" : ""};
@@ -68,6 +71,7 @@ Json listing_json(const ListedVariant& listed) {
                        {"target", request.target()},
                        {"precision", request.precision()},
                        {"dims", dims_json(request)},
+                       {"trains", !request.training().empty()},
                        {"digest", listed.stored.digest},
                        {"key", listed.stored.variant.key()},
                        {"bytes", stored_bytes(listed.stored.variant)},

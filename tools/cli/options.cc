@@ -10,6 +10,7 @@
 #include "base/libraries.h"
 #include "cli/custom_op_file.h"
 #include "cli/parallel_options.h"
+#include "cli/training.h"
 #include "cli/tuning_file.h"
 #include "cuda/gpu.h"
 
@@ -94,6 +95,7 @@ ParsedOptions parse_options(const Arguments& arguments) {
   options.kept = {arguments.kept.begin(), arguments.kept.end()};
   options.max_trips = arguments.max_trips;
   options.parallelism = parse_parallelism(arguments);
+  options.training = parse_training(arguments);
   for (const std::string& word : arguments.libraries) options.libraries.insert(parse_library(word));
   for (const std::string& word : arguments.states) {
     const auto [output, input] = split_at(word, word.find('='), "--state", "'present.*=past_key_values.*'");
@@ -123,7 +125,8 @@ bool has_program_options(const Arguments& arguments) {
   return !arguments.targets.empty() || !arguments.dims.empty() || !arguments.shapes.empty() ||
          !arguments.bindings.empty() || !arguments.kept.empty() || !arguments.states.empty() ||
          !arguments.custom_ops.empty() || !arguments.libraries.empty() || !arguments.tuning_files.empty() ||
-         arguments.max_trips || arguments.precision || arguments.streams || has_parallel_options(arguments);
+         arguments.max_trips || arguments.precision || arguments.streams || arguments.train ||
+         has_parallel_options(arguments);
 }
 
 std::vector<TargetChoice> all_targets(const Arguments& arguments) {

@@ -8,38 +8,22 @@
 #include "serialize/ranks.h"
 
 namespace preheat::cli {
-namespace {
-
-// Room for the spaces and comments that the key leaves out.
-constexpr size_t kMostFileBytes = 16 * kMostPlanBytes;
-
-// With its fields sorted, so that neither their order nor the file's spacing is in the key.
-std::string read_plan(const std::string& path) {
-  try {
-    const Bytes bytes = read_user_file(path);
-    if (bytes.view.size() > kMostFileBytes) fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
-    if (bytes.view.starts_with("\xFF\xFE") || bytes.view.starts_with("\xFE\xFF"))
-      fail(ErrorKind::invalid, "it is in UTF-16; save it as UTF-8");
-    return parse_strict_json(bytes.view).dump();
-  } catch (const Error& error) {
-    fail(error.kind(), "--sharding {}: {}", quote(path), error.what());
-  }
-}
-
-}  // namespace
 
 bool has_parallel_options(const Arguments& arguments) {
   return arguments.mesh || arguments.sharding || arguments.stages || arguments.chunks || arguments.micro_batches ||
-         !arguments.cuts.empty() || arguments.bucket_size || !arguments.bucket_ends.empty();
+         arguments.schedule || !arguments.cuts.empty() || arguments.bucket_size || !arguments.bucket_ends.empty();
 }
 
 std::optional<pb::Parallelism> parse_parallelism(const Arguments& arguments) {
   pb::Parallelism given;
   if (arguments.mesh) store_mesh(parse_mesh(*arguments.mesh), *given.mutable_mesh());
-  if (arguments.sharding) given.set_sharding(arguments.sharding == "auto" ? "auto" : read_plan(*arguments.sharding));
+  if (arguments.sharding)
+    given.set_sharding(arguments.sharding == "auto" ? "auto" : read_canonical_json("--sharding", *arguments.sharding));
   given.set_stages(arguments.stages.value_or(0));
   given.set_chunks(arguments.chunks.value_or(0));
   given.set_micro_batches(arguments.micro_batches.value_or(0));
+  if (arguments.schedule == "") fail(ErrorKind::invalid, "--schedule is empty; give gpipe, 1f1b or 1f1b-low-memory");
+  given.set_schedule(arguments.schedule.value_or(""));
   for (const std::string& cut : arguments.cuts) given.add_cuts(cut);
   if (arguments.bucket_size) given.set_bucket_bytes(parse_bytes(*arguments.bucket_size, "--bucket-size"));
   for (const int end : arguments.bucket_ends) given.add_bucket_ends(end);

@@ -19,45 +19,55 @@ std::string draw(const std::vector<Timeline::Turn>& turns, bool has_chunks) {
   for (const Timeline::Turn& turn : turns) {
     const auto first = static_cast<size_t>(std::lround(turn.start * kColumns));
     const size_t width = std::lround(turn.end * kColumns) - first;
-    std::string text =
-        has_chunks ? fmt::format("|{}.{}", turn.chunk, turn.micro_batch) : fmt::format("|{}", turn.micro_batch);
-    if (text.size() > width) text = "|";
-    text.resize(width, '=');
+    const std::string mark = turn.is_backward ? "<" : "|";
+    std::string text = mark + (has_chunks ? fmt::format("{}.", turn.chunk) : "") + std::to_string(turn.micro_batch);
+    if (text.size() > width) text = mark;
+    text.resize(width, turn.is_backward ? '-' : '=');
     line.replace(first, width, text);
   }
   return line;
 }
 
+// The parts that a micro-batch goes through, forward and then backward, are numbered in that order.
+int64_t leg_of(const pb::Pipeline::Slot& slot, size_t stage, size_t stages, uint32_t chunks) {
+  const auto part = static_cast<int64_t>(slot.chunk() * stages + stage);
+  return slot.is_backward() ? static_cast<int64_t>(2 * stages * chunks) - 1 - part : part;
+}
+
 }  // namespace
 
 std::optional<Timeline> predict_timeline(const std::vector<const pb::Pipeline*>& stages) {
-  const pb::Pipeline& first = *stages[0];
-  const auto is_same_turn = [](const pb::Pipeline::Slot& a, const pb::Pipeline::Slot& b) {
-    return a.chunk() == b.chunk() && a.micro_batch() == b.micro_batch() && !a.is_backward();
-  };
-  for (const pb::Pipeline* stage : stages) {
-    if (!std::ranges::equal(stage->slots(), first.slots(), is_same_turn)) return std::nullopt;
-  }
-  Timeline timeline = {.chunks = first.chunks(), .micro_batches = first.micro_batches()};
+  Timeline timeline = {.chunks = stages[0]->chunks(), .micro_batches = stages[0]->micro_batches()};
   timeline.stages.resize(stages.size());
-  std::map<uint32_t, double> ready_at;  // of each micro-batch, for its next part
+  std::map<std::pair<uint32_t, int64_t>, double> ended_at;  // by micro-batch and leg
   double busy = 0;
   double makespan = 0;
-  for (int turn = 0; turn < first.slots_size(); ++turn) {
+  const auto take_turn = [&](size_t stage) {
+    std::vector<Timeline::Turn>& turns = timeline.stages[stage];
+    if (std::ssize(turns) == stages[stage]->slots_size()) return false;
+    const pb::Pipeline::Slot& slot = stages[stage]->slots(static_cast<int>(turns.size()));
+    const int64_t leg = leg_of(slot, stage, stages.size(), timeline.chunks);
+    const auto before = ended_at.find({slot.micro_batch(), leg - 1});
+    if (leg > 0 && before == ended_at.end()) return false;
+    const double start = std::max(leg > 0 ? before->second : 0, turns.empty() ? 0 : turns.back().end);
+    const double end = ended_at[{slot.micro_batch(), leg}] = start + static_cast<double>(slot.cost());
+    turns.push_back({slot.chunk(), slot.micro_batch(), slot.is_backward(), start, end});
+    busy += end - start;
+    makespan = std::max(makespan, end);
+    return true;
+  };
+  for (bool has_moved = true; has_moved;) {
+    has_moved = false;
     for (size_t stage = 0; stage < stages.size(); ++stage) {
-      const pb::Pipeline::Slot& slot = stages[stage]->slots(turn);
-      double& ready = ready_at[slot.micro_batch()];
-      const double start = std::max(ready, turn == 0 ? 0 : timeline.stages[stage].back().end);
-      ready = start + static_cast<double>(slot.cost());
-      timeline.stages[stage].push_back({slot.chunk(), slot.micro_batch(), start, ready});
-      busy += ready - start;
-      makespan = std::max(makespan, ready);
+      while (take_turn(stage)) has_moved = true;
     }
   }
-  if (makespan == 0) return std::nullopt;
-  for (std::vector<Timeline::Turn>& turns : timeline.stages) {
-    for (Timeline::Turn& turn : turns)
-      turn = {turn.chunk, turn.micro_batch, turn.start / makespan, turn.end / makespan};
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    if (makespan == 0 || std::ssize(timeline.stages[stage]) != stages[stage]->slots_size()) return std::nullopt;
+    for (Timeline::Turn& turn : timeline.stages[stage]) {
+      turn.start /= makespan;
+      turn.end /= makespan;
+    }
   }
   timeline.idle_share = 1 - busy / makespan / static_cast<double>(stages.size());
   return timeline;
@@ -65,8 +75,11 @@ std::optional<Timeline> predict_timeline(const std::vector<const pb::Pipeline*>&
 
 Json timeline_json(const Timeline& timeline) {
   const auto turn_json = [](const Timeline::Turn& turn) {
-    return Json::object(
-        {{"chunk", turn.chunk}, {"micro_batch", turn.micro_batch}, {"start", turn.start}, {"end", turn.end}});
+    return Json::object({{"chunk", turn.chunk},
+                         {"micro_batch", turn.micro_batch},
+                         {"backward", turn.is_backward},
+                         {"start", turn.start},
+                         {"end", turn.end}});
   };
   const auto stage_json = [&](const std::vector<Timeline::Turn>& turns) { return Json::array(turns, turn_json); };
   return Json::object({{"stages", timeline.stages.size()},
@@ -77,8 +90,10 @@ Json timeline_json(const Timeline& timeline) {
 }
 
 void print_timeline(const Timeline& timeline) {
-  fmt::print("\n  The pipeline by {}, {:.0f}% idle, by a rough model at the largest dims:\n",
-             timeline.chunks > 1 ? "chunk and micro-batch" : "micro-batch", 100 * timeline.idle_share);
+  const bool goes_back = std::ranges::any_of(timeline.stages[0], &Timeline::Turn::is_backward);
+  fmt::print("\n  The pipeline by {}{}, {:.0f}% idle, by a rough model at the largest dims:\n",
+             timeline.chunks > 1 ? "chunk and micro-batch" : "micro-batch", goes_back ? " (< is backward)" : "",
+             100 * timeline.idle_share);
   std::vector<Row> rows;
   for (const std::vector<Timeline::Turn>& turns : timeline.stages)
     rows.push_back({fmt::format("stage {}", rows.size()), draw(turns, timeline.chunks > 1)});

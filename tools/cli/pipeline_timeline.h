@@ -14,6 +14,7 @@ struct Timeline {
   struct Turn {
     uint32_t chunk = 0;
     uint32_t micro_batch = 0;
+    bool is_backward = false;
     double start = 0;
     double end = 0;
   };
@@ -23,7 +24,7 @@ struct Timeline {
   double idle_share = 0;  // of all the stages' time
 };
 
-// Nothing unless the stages have the same forward turns in the same order.
+// Nothing unless every turn can be taken.
 std::optional<Timeline> predict_timeline(const std::vector<const pb::Pipeline*>& stages);
 
 Json timeline_json(const Timeline& timeline);

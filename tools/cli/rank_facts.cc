@@ -8,6 +8,7 @@
 #include "cli/text.h"
 #include "cli/variant_facts.h"
 #include "serialize/ranks.h"
+#include "serialize/trained.h"
 #include "serialize/validate.h"
 
 namespace preheat::cli {
@@ -75,6 +76,7 @@ void add_sizes(Json& json, const pb::Program& program, const Communication& comm
   for (const auto& [kind, count] : communication.launches) collectives.set(name_of(kind), count);
   json.set("code", program.code().sha256());
   json.set("weight_bytes", weight_bytes(program));
+  json.set("trained_bytes", trained_bytes(program));
   json.set("arena_bytes", program.plan().arena_bytes());
   json.set("sent_bytes", communication.traffic.sent);
   json.set("received_bytes", communication.traffic.received);
@@ -98,7 +100,7 @@ StagePrograms read_stages(const StoredVariant& stored) {
   for (const int rank : ranks_at_hand(stored)) {
     if (stages.contains(rank / per_stage)) continue;
     const pb::Program& program = stages[rank / per_stage] = read_program(stored, rank);
-    if (!program.mesh().empty()) validate_program(program);
+    if (!program.mesh().empty() || trains(program)) validate_program(program);
   }
   return stages;
 }
@@ -143,6 +145,8 @@ void print_ranks(const StagePrograms& stages) {
   if (mesh.axes.empty()) return;
   const int per_stage = mesh.ranks() / count_stages(mesh);
   std::vector<Row> rows = {{"RANKS", "WEIGHTS", "ARENA", "SENT", "RECEIVED", "COLLECTIVES"}};
+  const bool is_training = trains(stages.begin()->second);
+  if (is_training) rows[0].insert(rows[0].begin() + 2, "TRAINED");
   for (int stage = 0; stage < count_stages(mesh); ++stage) {
     const int first = stage * per_stage;
     const std::string ranks =
@@ -158,6 +162,7 @@ void print_ranks(const StagePrograms& stages) {
     rows.push_back({ranks, format_bytes(weight_bytes(program)), format_bytes(program.plan().arena_bytes()),
                     format_bytes(traffic.sent), format_bytes(traffic.received),
                     counts.empty() ? "none" : join(counts, ", ")});
+    if (is_training) rows.back().insert(rows.back().begin() + 2, format_bytes(trained_bytes(program)));
   }
   fmt::print("\n  For each rank, in one run at the largest dims:\n");
   print_table(rows, "  ");

@@ -9,6 +9,7 @@
 #include "cli/tensors.h"
 #include "cli/text.h"
 #include "cli/trace_file.h"
+#include "cli/training.h"
 #include "cuda/gpu.h"
 #include "loader/ranks.h"
 #include "serialize/ranks.h"
@@ -27,20 +28,33 @@ struct Timings {
   }
 };
 
-double median_run_time(Context& context, std::span<const TensorView> inputs, int count,
-                       std::span<const TensorView>& outputs) {
+struct Progress {
+  int64_t steps = 0;
+  std::optional<double> loss;
+};
+
+double median_run_time(Context& context, std::span<const TensorView> inputs, int count, bool trains) {
   std::vector<double> times(count);
   for (double& time : times) {
-    context.reset();  // so that each is the same run
+    if (!trains) context.reset();  // so that each is the same run
     const auto start = std::chrono::steady_clock::now();
-    outputs = context.run(inputs);
+    context.run(inputs);
     time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   }
   std::ranges::sort(times);
   return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
 
-void print_run_json(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
+// They outlast the context's next run.
+std::vector<HostTensor> copies_of(std::span<const TensorView> tensors) {
+  std::vector<HostTensor> copies;
+  for (const TensorView& tensor : tensors)
+    copies.push_back({tensor.name, tensor.dtype, tensor.shape, Bytes::own(std::string(data_of(tensor)))});
+  return copies;
+}
+
+void print_run_json(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs,
+                    const std::optional<Progress>& progress) {
   Json phases = Json::object();
   for (const Phases::Phase& phase : timings.phases) phases.set(phase.name, phase.milliseconds);
   const auto output_json = [](const TensorView& output) {
@@ -55,17 +69,22 @@ void print_run_json(const Obtained& obtained, int ranks, const Timings& timings,
                 {"startup_ms", timings.start_up()},
                 {"first_run_ms", timings.first_run()},
                 {"steady_run_ms", timings.steady_run},
+                {"steps", progress ? Json(progress->steps) : Json()},
+                {"loss", progress ? Json(progress->loss) : Json()},
                 {"outputs", Json::array(outputs, output_json)}})
       .print();
 }
 
-void print_run_text(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs) {
+void print_run_text(const Obtained& obtained, int ranks, const Timings& timings, std::span<const TensorView> outputs,
+                    const std::optional<Progress>& progress) {
   std::vector<Row> rows;
   for (const TensorView& output : outputs) {
     rows.push_back({printable(output.name), fmt::format("{} {}", name_of(output.dtype), describe_sizes(output.shape)),
                     preview(output)});
   }
   print_table(rows);
+  if (progress)
+    fmt::print("Step {}{}\n", progress->steps, progress->loss ? fmt::format(": loss {:.5g}", *progress->loss) : "");
   fmt::print("{} on {}{}: ready in {}, first run {}{}\n", obtained.hit ? "Hit" : "Built",
              obtained.stored.variant.request().target(), ranks > 1 ? fmt::format(", {} ranks", ranks) : "",
              format_milliseconds(timings.start_up()), format_milliseconds(timings.first_run()),
@@ -79,11 +98,13 @@ void run(const Arguments& arguments, Phases& phases) {
          quote(path));
   }
   const ParsedOptions options = parse_options(arguments);
+  require_checkpoint_files(arguments);
   phases.end("arguments");
   std::vector<HostTensor> tensors = read_inputs(arguments);
   phases.end("inputs");
 
   Obtained obtained = obtain_program(arguments, options.program, views_of(tensors), phases);
+  require_flags_to_fit(arguments, obtained.image.program);
   const int ranks = mesh_of(obtained.image.program).ranks();
   const bool reports = obtained.image.program.rank() == 0;
   const std::vector<std::string> state_outputs = state_outputs_of(obtained.image.program);
@@ -92,17 +113,30 @@ void run(const Arguments& arguments, Phases& phases) {
   const Model model(loaded);
   Context context(model, {.threads = arguments.threads, .use_graph = !arguments.no_graph});
   phases.end("context");
+  if (arguments.state_to_restore) {
+    context.restore_state(*arguments.state_to_restore);
+    phases.end("restore");
+  }
 
-  if (arguments.random_inputs) tensors = random_inputs(model, options.program.dims);
+  if (arguments.random_inputs) tensors = random_inputs(model, options.program.dims, arguments.learning_rate);
   const std::vector<TensorView> inputs = inputs_for(model, obtained.stored.variant.request(), tensors);
   phases.end("inputs");
 
   std::span<const TensorView> outputs = context.run(inputs);
   phases.end("first_run");
   Timings timings = {.phases = phases.all()};
-  if (arguments.repeat > 0) timings.steady_run = median_run_time(context, inputs, arguments.repeat, outputs);
+  for (int step = 1; step < arguments.steps.value_or(1); ++step) outputs = context.run(inputs);
+  if (arguments.state_to_save) context.save_state(*arguments.state_to_save);
+  if (arguments.weights_to_export) context.export_weights(*arguments.weights_to_export);
+  std::optional<Progress> progress;
+  if (model.trains()) progress = {context.steps(), find_loss(obtained.stored.variant.request(), outputs)};
 
-  const std::vector<TensorView> results = with_states(outputs, context, state_outputs);
+  std::vector<TensorView> results = with_states(outputs, context, state_outputs);
+  std::vector<HostTensor> kept;
+  if (arguments.repeat > 0) {
+    results = views_of(kept = copies_of(results));
+    timings.steady_run = median_run_time(context, inputs, arguments.repeat, model.trains());
+  }
   if (reports && !arguments.outputs_file.empty()) write_outputs(arguments.outputs_file, results);
   std::vector<LaunchTime> timeline;
   if (!arguments.trace_file.empty()) timeline = trace_run(*loaded, arguments.threads, inputs);
@@ -111,7 +145,7 @@ void run(const Arguments& arguments, Phases& phases) {
         model.target().starts_with("cuda:") ? find_gpu(arguments.device).value().name : "the CPU";
     write_trace(arguments.trace_file, timings.phases, program_of(*loaded), obtained.stored.digest, device, timeline);
   }
-  if (reports) (arguments.json ? print_run_json : print_run_text)(obtained, ranks, timings, results);
+  if (reports) (arguments.json ? print_run_json : print_run_text)(obtained, ranks, timings, results, progress);
   std::fflush(stdout);  // unmapping the weights can take milliseconds; main() reports a failure
   if (ranks > 1) wait_for_other_ranks(*loaded);
 }

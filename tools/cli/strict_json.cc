@@ -6,12 +6,15 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/file.h"
 
 namespace preheat::cli {
 
 using nlohmann::json;
 
 constexpr int kDeepestValue = 5;
+// Room for the spaces and comments that a key leaves out.
+constexpr size_t kMostJsonFileBytes = 16 << 20;
 
 json parse_strict_json(std::string_view text) {
   std::vector<std::set<std::string>> keys;
@@ -28,6 +31,19 @@ json parse_strict_json(std::string_view text) {
   } catch (const json::exception& error) {
     const std::string_view message = error.what();
     fail(ErrorKind::invalid, "it is not JSON in UTF-8: {}", printable(message.substr(message.find(' ') + 1)));
+  }
+}
+
+std::string read_canonical_json(std::string_view flag, const std::string& path) {
+  try {
+    const Bytes bytes = read_user_file(path);
+    if (bytes.view.size() > kMostJsonFileBytes)
+      fail(ErrorKind::invalid, "it is larger than 16 MiB; is it the right file?");
+    if (bytes.view.starts_with("\xFF\xFE") || bytes.view.starts_with("\xFE\xFF"))
+      fail(ErrorKind::invalid, "it is in UTF-16; save it as UTF-8");
+    return parse_strict_json(bytes.view).dump();
+  } catch (const Error& error) {
+    fail(error.kind(), "{} {}: {}", flag, quote(path), error.what());
   }
 }
 

@@ -9,6 +9,9 @@ namespace preheat::cli {
 // not. Its messages call the file "it".
 nlohmann::json parse_strict_json(std::string_view text);
 
+// The file that a flag names, with its fields sorted, so that neither their order nor its spacing is in a key.
+std::string read_canonical_json(std::string_view flag, const std::string& path);
+
 // A field that must be there, and be a string that is not empty.
 std::string text_of(const nlohmann::json& object, const char* field);
 

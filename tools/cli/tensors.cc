@@ -9,11 +9,14 @@
 #include "base/error.h"
 #include "cli/options.h"
 #include "cli/text.h"
+#include "cli/training.h"
+#include "serialize/trained.h"
 
 namespace preheat::cli {
 namespace {
 
 constexpr size_t kPreviewElements = 6;
+constexpr float kUsualLearningRate = 1e-3F;
 
 template <typename T>
 T load(const char* bytes) {
@@ -81,6 +84,7 @@ std::vector<HostTensor> read_inputs(const Arguments& arguments) {
     inputs = decode_safetensors(read_user_file(arguments.inputs_file), arguments.inputs_file);
   }
   for (const std::string& word : arguments.input_files) inputs.push_back(read_named_npy("--input", word));
+  if (arguments.learning_rate) inputs.push_back(learning_rate_input(*arguments.learning_rate));
   std::set<std::string_view> names;
   for (const HostTensor& input : inputs) {
     if (!names.insert(input.name).second)
@@ -89,12 +93,17 @@ std::vector<HostTensor> read_inputs(const Arguments& arguments) {
   return inputs;
 }
 
-std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::string, Range>& dims) {
+std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::string, Range>& dims,
+                                      std::optional<float> learning_rate) {
   std::vector<TensorInfo> inputs = model.inputs();
   inputs.insert(inputs.end(), model.states().begin(), model.states().end());
   std::minstd_rand random(20'240'229);
   std::vector<HostTensor> tensors;
   for (const TensorInfo& input : inputs) {
+    if (model.trains() && input.name == kLearningRateInput) {
+      tensors.push_back(learning_rate_input(learning_rate.value_or(kUsualLearningRate)));
+      continue;
+    }
     HostTensor& tensor = tensors.emplace_back(HostTensor{.name = input.name, .dtype = input.dtype});
     for (const Axis& axis : input.shape) {
       const auto given = dims.find(axis.name);

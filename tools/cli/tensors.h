@@ -11,12 +11,13 @@
 
 namespace preheat::cli {
 
-// From --input and --inputs.
+// From --input, --inputs and --learning-rate.
 std::vector<HostTensor> read_inputs(const Arguments& arguments);
 
 // The same values every time: floats in [-1, 1), the rest 0 or 1. A dim takes the top of its range in `dims`, else in
-// the model.
-std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::string, Range>& dims);
+// the model. A learning rate is the given one, or a small one.
+std::vector<HostTensor> random_inputs(const Model& model, const std::map<std::string, Range>& dims,
+                                      std::optional<float> learning_rate = {});
 
 std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors);
 

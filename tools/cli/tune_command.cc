@@ -76,7 +76,7 @@ Tuned tune(const Arguments& arguments, const TunedMachine& machine) {
 
   TerminalObserver observer;
   Tuner tuner(cache, job, {.device = arguments.device, .threads = arguments.threads}, observer);
-  if (is_random) tensors = random_inputs(tuner.model(), options.program.dims);
+  if (is_random) tensors = random_inputs(tuner.model(), options.program.dims, arguments.learning_rate);
   const std::vector<TensorView> inputs =
       inputs_for(tuner.model(), make_request("", machine.target, job.options), tensors);
 

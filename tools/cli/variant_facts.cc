@@ -2,6 +2,7 @@
 
 #include "cli/options.h"
 #include "cli/plan_facts.h"
+#include "cli/training.h"
 #include "loader/signature.h"
 #include "serialize/ranks.h"
 #include "serialize/timing.h"
@@ -56,6 +57,7 @@ Json program_json(const StoredVariant& stored, const pb::Program& program) {
        {"inputs", Json::array(describe_inputs(program), tensor_json)},
        {"outputs", Json::array(describe_outputs(program), tensor_json)},
        {"states", states_json(program)},
+       {"training", training_json(request, program)},
        {"loops", loops_json(program)},
        {"cpu_segments", segments_json(program)},
        {"streams", plan.streams()},

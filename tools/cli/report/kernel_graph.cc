@@ -40,18 +40,19 @@ class GraphPrinter {
   }
 
  private:
-  // Empty unless the buffer is an input, an output or a state.
+  // Empty unless the buffer is an input, an output, a state or a trained tensor.
   std::string tensor_node(uint32_t index) {
     const pb::Buffer& buffer = program_.plan().buffers(static_cast<int>(index));
     if (buffer.kind() == pb::Buffer::ARENA || buffer.kind() == pb::Buffer::WEIGHT) return "";
     const auto at = static_cast<int>(buffer.index());
-    const pb::Tensor& tensor = buffer.kind() == pb::Buffer::OUTPUT ? program_.outputs(at)
-                               : buffer.kind() == pb::Buffer::INPUT
-                                   ? program_.inputs(at)
-                                   : program_.inputs(static_cast<int>(program_.states(at).input()));
+    const std::string& name = buffer.kind() == pb::Buffer::OUTPUT  ? program_.outputs(at).name()
+                              : buffer.kind() == pb::Buffer::INPUT ? program_.inputs(at).name()
+                              : program_.states().empty()
+                                  ? program_.trained(at).name()
+                                  : program_.inputs(static_cast<int>(program_.states(at).input())).name();
     std::string node = fmt::format("{}t{}_{}", prefix_, static_cast<int>(buffer.kind()), at);
     if (tensors_.insert(node).second)
-      fmt::print("    {} [shape=ellipse, fillcolor=\"#ffffff\", label={}];\n", node, label({printable(tensor.name())}));
+      fmt::print("    {} [shape=ellipse, fillcolor=\"#ffffff\", label={}];\n", node, label({printable(name)}));
     return node;
   }
 

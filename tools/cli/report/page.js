@@ -89,6 +89,7 @@ function describe(variant) {
     ...variant.inputs.map(tensor("input")),
     ...variant.outputs.map(tensor("output")),
     ...variant.states.map(({ output, input }) => ["state", `${output} becomes ${input}`]),
+    ["training", variant.training?.settings],
     ["dims", dims.join(", ")],
   ]);
   showFacts("requirements", [
@@ -97,6 +98,7 @@ function describe(variant) {
     ["libraries", variant.requires.join(", ")],
     ["precision", variant.precision === "model" ? "the model's own" : variant.precision],
     ["memory", `${formatBytes(variant.weight_bytes)} of weights, and an arena of ${formatBytes(variant.arena_bytes)}`],
+    ["trained", variant.training && `${formatBytes(variant.training.trained_bytes)} in each context, with the optimizer's state`],
     ["built by", variant.toolchain.split(/ \[| -/)[0]],
     ["digest", variant.digest],
   ]);

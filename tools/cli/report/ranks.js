@@ -13,9 +13,10 @@ function describeRank(rank) {
   return [rank.rank, place.join(", "), ...sizes.map((bytes) => (bytes === undefined ? "not pulled" : formatBytes(bytes))), collectives.join(", ")];
 }
 
-function turnBox({ chunk, micro_batch: microBatch, start, end }, chunks) {
+function turnBox({ chunk, micro_batch: microBatch, backward, start, end }, chunks) {
   const box = element("b", chunks > 1 ? `${chunk}.${microBatch}` : String(microBatch));
-  box.title = `chunk ${chunk}, micro-batch ${microBatch}`;
+  box.title = `chunk ${chunk}, micro-batch ${microBatch}${backward ? ", backward" : ""}`;
+  if (backward) box.className = "backward";
   Object.assign(box.style, { left: `${100 * start}%`, width: `${100 * (end - start)}%`, background: COLOURS[chunk % COLOURS.length] });
   return box;
 }
@@ -28,6 +29,7 @@ function showRanks({ mesh, ranks, pipeline }) {
   byId("pipeline").hidden = !pipeline;
   if (!pipeline) return;
   byId("pipeline-note").textContent = `${Math.round(100 * pipeline.idle_share)}% idle, as a rough model predicts it at the largest dims`;
+  if (pipeline.timeline[0].some((turn) => turn.backward)) byId("pipeline-note").textContent += "; backward turns are underlined";
   const rowOf = (turns, stage) => [element("span", `stage ${stage}`), element("div", "", ...turns.map((turn) => turnBox(turn, pipeline.chunks)))];
   byId("stages").replaceChildren(...pipeline.timeline.flatMap(rowOf));
 }
