@@ -72,6 +72,16 @@ NOT_IN_THE_KEY = {
     "--repeat": "2",
     "--no-graph": None,
 }
+# They need a model that trains, which tests/training builds with and without each.
+FOR_TRAINING = {
+    "--train",
+    "--schedule",
+    "--learning-rate",
+    "--steps",
+    "--restore-state",
+    "--save-state",
+    "--export-weights",
+}
 BUILD_NOTHING = {"--help", "--require-hit", "--check"}
 # Their own tests compare their digests with those of a plain build.
 BUILD_ANOTHER_WAY = {"--file", "--shard", "--server", "--export-strategy"}
@@ -111,7 +121,7 @@ def test_every_flag_changes_the_key_or_leaves_the_program_alone(preheat, tmp_pat
     for flag, (value, beside) in IN_THE_KEY_OF_RANKS.items():
         assert build_afresh("build", beside | {flag: value})[0] != build_afresh("build", beside)[0], flag
     for command in ("build", "run"):
-        flags = help_flags(preheat, command) - BUILD_NOTHING - BUILD_ANOTHER_WAY
+        flags = help_flags(preheat, command) - BUILD_NOTHING - BUILD_ANOTHER_WAY - FOR_TRAINING
         unknown = flags - {*IN_THE_KEY, *IN_A_CUDA_KEY, *IN_THE_KEY_OF_RANKS, *NOT_IN_THE_KEY}
         assert not unknown, "say in this file whether a new flag is in the key"
         cuda = {"--target": "cuda:sm_80"}

@@ -174,6 +174,7 @@ def test_each_field_gives_the_key_that_its_flag_does(preheat):
     np.save(preheat.folder / "to.npy", np.array([1, -1]))
     record = {"target": "cuda:sm_90", "kernel": "matmul", "schedule": "default"}
     (preheat.folder / "tuning.json").write_text(json.dumps({"version": 1, "records": [record]}))
+    (preheat.folder / "train.json").write_text('{"loss": "y", "trainable": ["*"], "optimizer": {"type": "sgd"}}')
     spec = str(ROOT / "examples/custom_op/soft_threshold.json")
     options = {
         "--target": ("cuda:sm_90", "targets", ["cuda:sm_90"]),
@@ -194,6 +195,8 @@ def test_each_field_gives_the_key_that_its_flag_does(preheat):
         "--chunks": (3, "chunks", 3),
         "--micro-batches": (4, "micro_batches", 4),
         "--cut": ("Relu*", "cuts", ["Relu*"]),
+        "--train": ("train.json", "train", "train.json"),
+        "--schedule": ("gpipe", "schedule", "gpipe"),
     }
     buckets = {"--bucket-size": ("1M", "bucket_size", "1M"), "--bucket-end": (3, "bucket_ends", [3])}
     assert {*options, *buckets} == help_flags(preheat, "explain") - help_flags(preheat, "keygen")

@@ -78,6 +78,32 @@ def test_the_options_for_ranks_reach_the_server(preheat, serve):
     assert served["manifest"] == preheat.json(*words, "--cache", "other")["manifest"]
 
 
+def test_the_options_for_training_reach_the_server(preheat, serve):
+    model = Model()
+    hidden = model.Tanh(model.MatMul(model.input("x", [4, 4]), model.weight(4, 4)))
+    model.output(model.MatMul(hidden, model.weight(4, 4)), "y")
+    model.save(preheat.folder / "m.onnx")
+    (preheat.folder / "train.json").write_text(
+        '{"loss": {"type": "cross_entropy", "output": "y"}, "trainable": ["*"], "optimizer": {"type": "sgd"}}'
+    )
+    words = (
+        "build",
+        "m.onnx",
+        *CPU,
+        "--train",
+        "train.json",
+        "--stages",
+        2,
+        "--micro-batches",
+        2,
+        "--schedule",
+        "gpipe",
+    )
+    served = preheat.json(*words, *serve().flags)
+    assert served["variants"][0]["source"] == "server"
+    assert served["manifest"] == preheat.json(*words, "--cache", "other")["manifest"]
+
+
 def test_new_weights_reuse_the_servers_kernels(tmp_path, serve):
     server = serve()
     first, second = (server.outcome(server.order(model)) for model in models(tmp_path, 2))

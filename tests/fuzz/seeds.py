@@ -120,19 +120,24 @@ def program_files():
         (code,) = (blob for blob in stored if blob.startswith(b"\x7fELF"))
         (program,) = (blob for blob in stored if sha256(code).hexdigest().encode() in blob and b"dense" in blob)
         yield program + b"\xa2\x06" + with_length(code)
-    yield from rank_program_files()
+    yield from rank_program_files(trains=False)
+    yield from rank_program_files(trains=True)
 
 
-def rank_program_files():
+def rank_program_files(trains):
     """One rank of each stage of a pipeline that also splits its batch."""
     model = Model()
     x = model.input("x", [model.dim("n", 2, 8), 4])
     for _ in range(2):
         x = model.Relu(model.MatMul(x, model.weight(4, 4)))
-    model.keep(*(model.Neg(model.ReduceMax(value, axes=[0])) for value in (x, model.Exp(x))))
+    model.keep(*([x] if trains else (model.Neg(model.ReduceMax(value, axes=[0])) for value in (x, model.Exp(x)))))
     with tempfile.TemporaryDirectory() as folder:
         preheat = Preheat(folder)
         options = ["--target", "cpu", "--mesh", "data=2", "--stages", 2, *model.dim_flags()]
+        if trains:
+            loss, optimizer = {"type": "cross_entropy", "output": x}, {"type": "adamw", "sharded": True}
+            Path(folder, "train.json").write_text(json.dumps({"loss": loss, "trainable": "*", "optimizer": optimizer}))
+            options += ["--train", "train.json", "--micro-batches", 2]
         preheat.call("build", model.save(Path(folder, "model.onnx")), *options)
         stored = sorted(path.read_bytes() for path in preheat.store.glob("*/blobs/**/*") if path.is_file())
     for code in (blob for blob in stored if blob.startswith(b"\x7fELF")):

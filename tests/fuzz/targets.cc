@@ -12,6 +12,8 @@
 #include "onnx/import.h"
 #include "plan/plan.h"
 #include "serialize/format.h"
+#include "serialize/ranks.h"
+#include "serialize/trained.h"
 #include "serialize/validate.h"
 #include "store_targets.h"
 #include "tensor_files/tensor_files.h"
@@ -61,6 +63,22 @@ void bind_inputs(const pb::Program& program) {
   }
 }
 
+// As a checkpoint is gathered.
+void split_trained(const pb::Program& program) {
+  constexpr uint64_t kLargestSplit = 1 << 16;
+  const Mesh mesh = mesh_of(program);
+  for (const pb::Trained& tensor : program.trained()) {
+    if (whole_bytes(tensor) > kLargestSplit) continue;
+    std::string times_taken(whole_bytes(tensor), 0);
+    for (const int owner : owners_of(tensor, mesh)) {
+      for_each_run(tensor, mesh, owner, [&](uint64_t in_whole, uint64_t /*in_part*/, uint64_t bytes) {
+        for (uint64_t i = 0; i < bytes; ++i) ++times_taken.at(in_whole + i);
+      });
+    }
+    if (times_taken.find_first_not_of('\1') != std::string::npos) fail_internal("the parts do not make up the whole");
+  }
+}
+
 // The file is a program, followed by its code as a field that the schema lacks.
 void read_program(const Bytes& file) {
   ProgramImage image{.program = decode_program(file.view)};
@@ -71,6 +89,7 @@ void read_program(const Bytes& file) {
   }
   validate_image(image);
   verify_plan(image.program);
+  split_trained(image.program);
   bind_inputs(image.program);
 }
 

@@ -1,6 +1,7 @@
 // Drives one Context: run_steps REF TARGET graph|streams STEP...
 // A step is "reset", or a .safetensors file of inputs. The outputs and states go to FILE.out, or the refusal to
-// FILE.error.
+// FILE.error. For a model that trains it may also be save:FILE, restore:FILE, export:FILE, or "steps", which prints
+// them.
 #include <fstream>
 #include <iostream>
 
@@ -13,6 +14,14 @@ namespace {
 
 void take_step(Context& context, const std::string& step) {
   if (step == "reset") return context.reset();
+  const std::string file = step.substr(step.find(':') + 1);
+  if (step.starts_with("save:")) return context.save_state(file);
+  if (step.starts_with("restore:")) return context.restore_state(file);
+  if (step.starts_with("export:")) return context.export_weights(file);
+  if (step == "steps") {
+    std::cout << context.steps() << '\n';
+    return;
+  }
   const std::vector<HostTensor> tensors = decode_safetensors(read_user_file(step), step);
   std::vector<TensorView> inputs;
   for (const HostTensor& tensor : tensors) inputs.push_back(tensor.view());
