@@ -14,7 +14,7 @@ MANUAL = "".join((ROOT / "docs" / name).read_text() for name in PAGES)
 
 @pytest.fixture
 def commands(preheat):
-    names = re.findall(r"^  ([a-z-]+)  +[A-Z]", preheat.call("--help").stdout, re.MULTILINE)
+    names = re.findall(r"^  ([a-z][a-z-]+)  +[A-Z]", preheat.call("--help").stdout, re.MULTILINE)
     assert {"build", "ls", "config"} <= set(names)
     return names
 

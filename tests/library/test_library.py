@@ -62,8 +62,9 @@ def test_it_exports_the_public_api_alone():
     lines = subprocess.check_output(["nm", "-DCj", "--defined-only", LIBRARY], text=True).splitlines()
     names = {re.split(r"[(\[@]", line)[0].replace("preheat::", "") for line in lines}
     assert names == {
-        *(f"Model::{name}" for name in ("load", "target", "inputs", "outputs", "states")),
+        *(f"Model::{name}" for name in ("load", "target", "inputs", "outputs", "states", "trains")),
         *(f"Context::{name}" for name in ("Context", "~Context", "operator=", "run", "reset", "read_states")),
+        *(f"Context::{name}" for name in ("steps", "save_state", "restore_state", "export_weights")),
         *("size_of", "name_of", "typeinfo for Error", "typeinfo name for Error"),
         *re.findall(r"(preheat_\w+)\(", (ROOT / "include/preheat/preheat_c.h").read_text()),
         "PREHEAT_0",
