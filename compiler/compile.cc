@@ -12,6 +12,7 @@
 #include "kernel/levels.h"
 #include "kernel/lower.h"
 #include "kernel/sharing.h"
+#include "kernel/updates.h"
 #include "passes/passes.h"
 #include "plan/plan.h"
 #include "program_builder.h"
@@ -127,6 +128,7 @@ Compilation compile(Graph graph, const CompileOptions& options, const DumpFuncti
     if (placements[id].storage == Storage::computed) kernels.push_back(lower(*prepared, placements, id));
   }
   fuse_attention(*prepared, placements, kernels, cuda ? kLargestCudaHead : INT64_MAX);
+  fuse_updates(*prepared, kernels);
   keep_weights_quantised(*prepared, placements, kernels);
   std::map<NodeId, LibraryCall> calls;
   if (cuda && options.calls_cublaslt) calls = take_library_calls(*prepared, kernels, options.target, options.precision);

@@ -15,7 +15,9 @@ namespace {
 
 constexpr size_t kNameDigits = 16;
 
-Bytes make_weight(const Graph& graph, const Parameter& parameter, int rank) {
+}  // namespace
+
+Bytes ProgramBuilder::make_weight(const Graph& graph, const Parameter& parameter, int rank) {
   Array values = evaluate_constant(graph, parameter.node, rank);
   values.shape = {values.size()};
   if (values.dtype != parameter.dtype) {
@@ -28,8 +30,6 @@ Bytes make_weight(const Graph& graph, const Parameter& parameter, int rank) {
   }
   return parameter.transform != nullptr ? parameter.transform(values) : values.bytes;
 }
-
-}  // namespace
 
 void ProgramBuilder::describe_parameters(std::span<const Parameter> parameters, pb::Kernel& kernel) {
   for (const Parameter& parameter : parameters) {
@@ -73,6 +73,7 @@ ProgramBuilder::ProgramBuilder(std::shared_ptr<const Graph> graph, const Target&
     stored.set_message(check.message);
   }
   add_signature();
+  add_trained();
   for (const std::string& origin : graph_->origins) program.add_origins(origin);
   for (const Node& node : graph_->nodes) model_elements_ += node.data ? node.data->size() : 0;
 }

@@ -25,6 +25,7 @@ class ProgramBuilder {
   Compilation finish() &&;
 
  private:
+  static Bytes make_weight(const Graph& graph, const Parameter& parameter, int rank);
   static void describe_parameters(std::span<const Parameter> parameters, pb::Kernel& kernel);
   static pb::Kernel describe_library_kernel(const LibraryCall& call, std::span<const Parameter> parameters);
 
@@ -34,6 +35,7 @@ class ProgramBuilder {
 
   void require_whole_units();
   void add_signature();
+  void add_trained();
   void describe_port(const Port& port, const Shape& shape, pb::Tensor& tensor);
   void add_port_buffer(const Port& port, pb::Buffer::Kind kind, int index);
   uint32_t add_buffer(pb::Buffer::Kind kind, DType dtype, const Shape& shape);

@@ -77,7 +77,8 @@ struct Node {
   // Nodes that differ in it are never merged, and so a value can be computed twice. Collectives that meet must have
   // equal tags, and those that differ in it never share a bucket.
   int64_t tag = 0;
-  // weight, variable: its place in Graph::trained. A weight stands for that variable until the step is complete.
+  // A place in Graph::trained. variable: it is that tensor. Until the step is complete, a weight stands for that
+  // variable, and a copy is one term of its gradient, which is a partial sum over the mesh axes in `axes`.
   int trained = -1;
 
   // update, alias and some scatters: it lies in its first operand's buffer. Whoever reads that operand later, as the
@@ -112,6 +113,7 @@ struct Check {
 struct Port {
   std::string name;
   NodeId node = 0;
+  int trained = -1;  // until a training step is complete, an output may be the next value of that tensor
 };
 
 // An output that stays on the device, to be an input of the next run.

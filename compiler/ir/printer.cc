@@ -30,6 +30,7 @@ std::string attributes(const Node& node, const ExprStyle& style) {
     text += fmt::format(" combine({})", traits_of(node.combine).name);
   }
   if (node.tag != 0) text += fmt::format(" tag({})", node.tag);
+  if (node.trained >= 0) text += fmt::format(" trained({})", node.trained);
   for (const Window& window : node.windows) {
     text += attribute("window", Shape{window.stride, window.dilation, window.pad}, expr_text);
   }

@@ -186,6 +186,7 @@ int BodyBuilder::add_parameter(NodeId id, const std::vector<int>& order) {
 }
 
 int BodyBuilder::parameter_for(NodeId id, const std::vector<int>& order) {
+  if (graph_[root_].op == Op::update && graph_.home_of(id) == graph_.home_of(root_)) return 0;
   const auto [found, is_new] = parameters_.try_emplace({id, order});
   if (is_new) found->second = add_parameter(id, order);
   return found->second;

@@ -139,7 +139,7 @@ std::string step_text(const Kernel& kernel, const Step& step, std::span<const st
 }
 
 std::string parameter_declaration(const Kernel& kernel, int parameter) {
-  return fmt::format("{}{}* __restrict__ p{}", parameter == 0 ? "" : "const ",
+  return fmt::format("{}{}* __restrict__ p{}", kernel.parameters[parameter].written ? "" : "const ",
                      memory_type(kernel.parameters[parameter].dtype), parameter);
 }
 

@@ -173,11 +173,17 @@ void verify_kernel(const Kernel& kernel) {
       require(step.kind != Step::Kind::product || kernel.contraction, kernel,
               "uses a product that it does not compute");
       if (step.kind == Step::Kind::store) ++stores;
+      if (step.kind == Step::Kind::load && kernel.parameters[step.access.parameter].written) {
+        require(step.args.empty() && step.access.offset == kernel.steps.back().access.offset &&
+                    !has_loops_in_sweeps(kernel),
+                kernel, "reads an element that another thread may have changed");
+      }
       if (step.kind != Step::Kind::reduce) inside.insert(id);
       if (step.kind == Step::Kind::reduce || sweep.loops.empty()) visible.insert(id);
     }
   }
-  require(stores == 1, kernel, "does not store exactly one value");
+  require(stores == std::ranges::count(kernel.parameters, true, &Parameter::written), kernel,
+          "does not store exactly one value in each result");
   if (const auto& product = kernel.contraction) {
     verify_access(kernel, product->lhs, {product->batch, product->row, product->tap, product->depth});
     verify_access(kernel, product->rhs, {product->batch, product->column, product->tap, product->depth});

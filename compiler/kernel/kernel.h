@@ -116,7 +116,8 @@ struct Parameter {
 };
 
 // What one launch computes, with no word of threads: for each point of `parallel`, the sweeps in order. Unless it is
-// custom, the first parameter is the only one that is written.
+// custom or an optimizer's, the first parameter is the only one that is written. An update may read the element that
+// it replaces.
 struct Kernel {
   NodeId root = 0;
   std::vector<Parameter> parameters;

@@ -15,7 +15,7 @@ preheat_component(preheat_onnx
           graph_lowering.cc ops_control.cc ops_select.cc stored_tensor.cc
           branches.cc loop_peeling.cc loop_repeating.cc loop_unrolling.cc loops.cc states.cc
           custom_call.cc custom_source.cc custom_spec.cc
-          model_editor.cc
+          model_editor.cc training_mode.cc
   USES preheat_ir)
 target_link_libraries(preheat_onnx PRIVATE nlohmann_json::nlohmann_json)
 preheat_add_proto(preheat_onnx ${CMAKE_CURRENT_BINARY_DIR}/onnx_schema.proto)

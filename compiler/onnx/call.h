@@ -9,6 +9,7 @@
 #include "onnx/known.h"
 #include "onnx/model_file.h"
 #include "onnx/tensor.h"
+#include "onnx/training_mode.h"
 
 namespace preheat::importer {
 
@@ -23,6 +24,7 @@ struct Lowering {
   // Takes back all that was lowered since the builder's mark.
   std::function<void(const Builder::Mark&)> rewind;
   std::optional<int64_t> most_trips;
+  TrainingMode* training = nullptr;
 };
 
 // One ONNX node, as its operator's function sees it. It notes which inputs and attributes that function reads, so
@@ -36,6 +38,8 @@ class Call {
   void rewind(const Builder::Mark& mark) const { lowering_.rewind(mark); }
   // As --max-trips gives it.
   std::optional<int64_t> most_trips() const { return lowering_.most_trips; }
+  // Null unless the model is imported for a training step.
+  TrainingMode* training() const { return lowering_.training; }
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   bool has_input(int i) const { return i < input_count() && inputs_[i].has_value(); }

@@ -46,10 +46,13 @@ struct Shared {
   std::unordered_map<const void*, NodeId> constants;
   std::unordered_map<const OnnxNode*, int> origins;
   int64_t lowered_nodes = 0;
+  std::vector<std::string> operators;  // by origin
+  std::optional<TrainingMode> training;
 
   void rewind(const Builder::Mark& mark) {
     builder.rewind(mark);
     known.forget_removed();
+    if (training) training->forget_removed();
     std::erase_if(constants, [&](const auto& constant) { return constant.second >= builder.graph().size(); });
   }
 };
@@ -70,7 +73,8 @@ class Scope {
                     return lower_subgraph(subgraph, inputs);
                   },
                   [&shared](const Builder::Mark& mark) { shared.rewind(mark); },
-                  shared.most_trips} {
+                  shared.most_trips,
+                  shared.training ? &*shared.training : nullptr} {
     if (depth > kMostNestedGraphs) {
       fail(ErrorKind::invalid, "its functions and subgraphs nest more than {} deep; does a function call itself?",
            kMostNestedGraphs);
@@ -95,7 +99,7 @@ class Scope {
 
   // Of what run() has used.
   Names names() const {
-    Names names;
+    Names names = {.operators = shared_.operators};
     const auto add = [&](std::vector<Port>& list, const std::string& name, const std::string& tensor) {
       const auto found = values_.find(tensor);
       if (found != values_.end() && found->second && !name.empty()) list.push_back({name, found->second->id()});
@@ -103,12 +107,14 @@ class Scope {
     for (const DeclaredInput& input : graph_.inputs) add(names.tensors, input.name, input.name);
     for (const StoredTensor& tensor : graph_.initializers) {
       const auto found = shared_.constants.find(&tensor);
-      if (found != shared_.constants.end()) names.tensors.push_back({tensor.name, found->second});
+      if (found == shared_.constants.end()) continue;
+      names.initializers.push_back(names.tensors.emplace_back(Port{tensor.name, found->second}));
     }
     for (const OnnxNode& node : graph_.nodes) {
       for (const std::string& output : node.outputs) add(names.tensors, output, output);
       if (!node.outputs.empty()) add(names.nodes, node.name, node.outputs[0]);
     }
+    if (shared_.training) shared_.training->describe(names);
     return names;
   }
 
@@ -129,9 +135,10 @@ class Scope {
     }
     if (!shared_.constants.contains(stored->second)) {
       Array values = load_tensor(*stored->second, shared_.read_external);
-      const bool is_scale = values.shape.empty() && scales_.contains(name);
+      const bool is_trained = shared_.training && is_float(values.dtype) && shared_.training->trains_scalar(name);
+      const bool is_opaque = values.shape.empty() && (scales_.contains(name) || is_trained);
       shared_.constants[stored->second] =
-          is_scale ? builder_.weight(std::move(values)) : constant(builder_, std::move(values)).id();
+          is_opaque ? builder_.weight(std::move(values)) : constant(builder_, std::move(values)).id();
     }
     return Tensor(builder_, shared_.constants.at(stored->second));
   }
@@ -242,7 +249,10 @@ class Scope {
   void lower_naming_errors(const OnnxNode& node) {
     Graph& graph = builder_.graph();
     const auto [origin, is_new] = shared_.origins.try_emplace(&node, graph.origins.size());
-    if (is_new) graph.origins.push_back(node.name);
+    if (is_new) {
+      graph.origins.push_back(node.name);
+      shared_.operators.push_back(node.op);
+    }
     origin_ = origin->second;
     builder_.set_origins({origin_});
     const std::string where = fmt::format("node {} ({}): ", quote(node.name), printable(node.op));
@@ -310,6 +320,7 @@ std::vector<Tensor> lower_model(const ModelFile& model, const ImportOptions& opt
   require(!model.outputs.empty(), "it has no outputs");
   Shared shared{model, builder, read_external, options.most_trips};
   for (const auto& [name, text] : options.custom_ops) shared.custom_ops[name] = parse_custom_spec(name, text);
+  if (options.training) shared.training.emplace(builder, *options.training);
   Values values;
   for (const NodeId input : inputs) values.emplace_back(Tensor(builder, input));
   std::vector<Tensor> results;

@@ -17,6 +17,11 @@ namespace preheat {
 // Gives the whole of an external data file, from its location as the model spells it.
 using ExternalDataReader = std::function<Bytes(const std::string& location)>;
 
+struct TrainingOptions {
+  std::function<bool(const std::string&)> trains_scalar;  // whether an initializer of rank 0 must stay out of code
+  uint32_t seed = 0;
+};
+
 struct ImportOptions {
   std::map<std::string, Interval> dims;
   // Replaces an input's declared shape. Each entry is a size in decimal or a dim's name.
@@ -29,6 +34,7 @@ struct ImportOptions {
   std::map<std::string, std::string> states;
   std::optional<int64_t> most_trips;
   std::map<std::string, CustomOpText> custom_ops;  // by name, with its domain
+  std::optional<TrainingOptions> training;         // it needs `names`
 };
 
 struct DeclaredInput {

@@ -30,7 +30,8 @@ Tensors lower_loop(Call& call, LoopForm form) {
   const int64_t most = form.enters == 0 ? 0 : bounds(form.limit).high;
   if (most <= 1) return unroll_loop(call, form);
   std::exception_ptr reason;
-  if (!form.limit.is_constant() || most > kFewTrips) {
+  // A gradient passes only through the unrolled form.
+  if (!form.limit.is_constant() || (most > kFewTrips && call.training() == nullptr)) {
     if (const auto outputs = try_form(repeat_loop, call, form, reason)) return *outputs;
   }
   const bool may_repeat = !reason;

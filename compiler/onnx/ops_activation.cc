@@ -10,7 +10,7 @@ Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
 
 Tensor softplus(Tensor x) { return maximum(x, 0) + log1p(exp(-abs(x))); }
 
-Tensor leaky(Tensor x, const Operand& slope) { return select(x < 0, x * slope, x); }
+Tensor leaky(Tensor x, const Quantity& slope) { return select(x < 0, x * slope, x); }
 
 Tensor prelu(Call& call) {
   const Tensor x = call.input(0);
@@ -62,18 +62,37 @@ Tensor shrink(Call& call) {
   return select(x < -limit, x + bias, select(x > limit, x - bias, 0)).cast(dtype);
 }
 
+// A gradient would give a maximum's two sides half each at a tie, and that of Relu is 0 there.
+Tensor relu(Call& call) {
+  const Tensor x = call.input(0);
+  return call.training() != nullptr ? select(x <= 0, 0, x) : maximum(x, 0);
+}
+
+double dropped_share(Call& call) {
+  call.ignore("ratio");
+  if (call.has_input(1)) call.input(1);
+  const bool drops =
+      call.opset() < 7 ? !call.flag("is_test") : call.has_input(2) && call.integer(call.input(2), "training_mode") != 0;
+  if (!drops) return 0;
+  if (!call.has_input(1)) return call.float_attribute("ratio", 0.5);
+  const std::vector<double> ratio = call.reals(call.input(1), "ratio");
+  require(ratio.size() == 1, "its ratio must be one number");
+  return ratio[0];
+}
+
 Tensor dropout(Call& call) {
   const Tensor x = call.input(0);
-  call.ignore("ratio");
   call.ignore("seed");
-  if (call.has_input(1)) call.input(1);
-  const bool training =
-      call.opset() < 7 ? !call.flag("is_test") : call.has_input(2) && call.integer(call.input(2), "training_mode") != 0;
-  if (training && (!call.has_input(1) || call.reals(call.input(1), "ratio") != std::vector{0.0})) {
-    unsupported("dropping elements at random, in training mode,");
+  const double ratio = dropped_share(call);
+  if (ratio == 0) {
+    if (call.opset() >= 12) call.set_output(1, iota(call.builder(), x.shape(), 1, DType::boolean));
+    return x;
   }
-  if (call.opset() >= 12) call.set_output(1, iota(call.builder(), x.shape(), 1, DType::boolean));
-  return x;
+  if (call.training() == nullptr) unsupported("dropping elements at random, in training mode, without --train,");
+  require(ratio > 0 && ratio < 1, "its ratio must be at least 0 and less than 1");
+  const Tensor is_kept = call.training()->draw_mask(x.shape(), ratio);
+  call.set_output(1, is_kept);
+  return select(is_kept, x * (1 / (1 - ratio)), 0);
 }
 
 constexpr Operator kActivationOperators[] = {
@@ -88,7 +107,7 @@ constexpr Operator kActivationOperators[] = {
      Compute::in_f32},
     {"Mish", [](Call& call) { return call.input(0) * tanh(softplus(call.input(0))); }, Compute::in_f32},
     {"PRelu", prelu},
-    {"Relu", [](Call& call) { return maximum(call.input(0), 0); }},
+    {"Relu", relu},
     {"Selu", selu, Compute::in_f32},
     {"Shrink", shrink, Compute::in_f32},
     {"Sigmoid", [](Call& call) { return sigmoid(call.input(0)); }, Compute::in_f32},

@@ -119,7 +119,7 @@ Tensor integer_power(Tensor base, Tensor exponent) {
 Tensor power(Call& call) {
   const Tensor base = call.input(0);
   const Tensor exponent = second_operand(call);
-  const auto single = call.scalar_if_known(exponent.cast(DType::f64), /*read_weights=*/true);
+  const auto single = call.scalar_if_known(exponent.cast(DType::f64), /*read_weights=*/call.training() == nullptr);
   if (!single && is_float(base.dtype())) return pow(base, exponent.cast(base.dtype()));
   const double value = single ? single->real() : -1;
   const Tensor spread = base.broadcast(call.builder().broadcast_shape(base.shape(), exponent.shape()));

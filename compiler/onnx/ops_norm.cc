@@ -39,9 +39,12 @@ Moments train_batch_norm(Call& call, Tensor x, bool per_channel) {
   const Tensor centred = x - x.mean(axes);
   const Moments batch{x.mean(axes, false), (centred * centred).mean(axes, false)};
   const double momentum = call.float_attribute("momentum", 0.9);
-  const auto moved = [&](Tensor running, Tensor current) {
+  const auto moved = [&](Tensor given, Tensor current) {
+    const Tensor running = call.training() != nullptr ? call.training()->read_statistic(given) : given;
     const Tensor target = current.reshape(running.shape());
-    return (running.cast(x.dtype()) * momentum + target * (1 - momentum)).cast(running.dtype());
+    const Tensor next = (running.cast(x.dtype()) * momentum + target * (1 - momentum)).cast(running.dtype());
+    if (call.training() != nullptr) call.training()->write_statistic(given, next);
+    return next;
   };
   call.set_output(1, moved(call.input(3), batch.mean));
   call.set_output(2, moved(call.input(4), batch.variance));
@@ -51,12 +54,15 @@ Moments train_batch_norm(Call& call, Tensor x, bool per_channel) {
 Tensor batch_norm(Call& call) {
   const Tensor x = call.input_of_rank(0, 1).widened();
   const auto vector = [&](int i) { return call.input(i).cast(x.dtype()); };
+  const auto running = [&](int i) {
+    return call.training() != nullptr ? call.training()->read_statistic(call.input(i)).cast(x.dtype()) : vector(i);
+  };
   const bool per_channel = call.flag("spatial", true);
   const bool training = call.opset() < 7    ? !call.flag("is_test")
                         : call.opset() < 14 ? call.output_count() > 1
                                             : call.flag("training_mode");
   call.ignore("momentum");
-  const Moments moments = training ? train_batch_norm(call, x, per_channel) : Moments{vector(3), vector(4)};
+  const Moments moments = training ? train_batch_norm(call, x, per_channel) : Moments{running(3), running(4)};
   const Tensor scale = vector(1) / sqrt(moments.variance + call.float_attribute("epsilon", 1e-5));
   const Tensor shift = vector(2) - moments.mean * scale;
   const Tensor y = x.rank() > 1 && scale.rank() == 1 ? scale_channels(x, scale, shift)

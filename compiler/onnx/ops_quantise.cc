@@ -37,7 +37,7 @@ DType dtype_attribute(Call& call, std::string_view name, DType fallback) {
 }
 
 // The cast saturates.
-Tensor round_into(DType dtype, Tensor steps, const Operand& zero_point) {
+Tensor round_into(DType dtype, Tensor steps, const Quantity& zero_point) {
   require(is_integer(dtype), "a quantised type must be an integer type");
   return (scalar_op(Op::round, {steps}) + zero_point.beside(steps).cast(steps.dtype())).cast(dtype);
 }
@@ -50,7 +50,7 @@ Tensor quantize(Call& call) {
   if (!is_float(precision)) unsupported("dividing by an integer scale");
   const Tensor steps = (x.cast(precision).widened() / scale.cast(precision).widened()).cast(precision).widened();
   const DType dtype = dtype_attribute(call, "output_dtype", call.has_input(2) ? call.input(2).dtype() : DType::u8);
-  return round_into(dtype, steps, call.has_input(2) ? Operand(parameter_for(call, 2, x)) : 0);
+  return round_into(dtype, steps, call.has_input(2) ? Quantity(parameter_for(call, 2, x)) : 0);
 }
 
 Tensor dequantize(Call& call) {
@@ -191,7 +191,7 @@ Tensor matmul_n_bits(Call& call) {
     return per_block.reshape({shape[0], blocks}).view(shape, {at[0], floor_div(at[1], block)}).cast(DType::f32);
   };
   const Tensor levels = unpacked(opaque_input(call, 1), bits, shape[0], blocks * block, shape[1]).cast(DType::f32);
-  Operand zero_point = 1 << (bits - 1);
+  Quantity zero_point = 1 << (bits - 1);
   if (call.has_input(3)) {
     const Tensor given = opaque_input(call, 3);
     zero_point = for_each_weight(is_float(given.dtype()) ? given : unpacked(given, bits, shape[0], blocks, blocks));

@@ -88,7 +88,7 @@ struct Bins {
   Tensor spread(Tensor values, const Shape& shape) const { return values.view(shape, {Expr::var(0, shape[0])}); }
 
   // Of sample number `sample` among the `samples` of its bin. All are [regions, bins, ...].
-  Tensor coordinates(Tensor sample, const Operand& samples) const {
+  Tensor coordinates(Tensor sample, const Quantity& samples) const {
     const Shape shape = sample.shape();
     const Tensor bin = iota(sample.builder(), shape, Expr::var(1, count), sample.dtype());
     const Tensor each = spread(width, shape);

@@ -135,6 +135,10 @@ int64_t cost_of(const Graph& graph, const Node& node) {
   return limited(2 * limited(most_elements(terms)) + weights * kWeightByteCost);
 }
 
+int most_parts(const Graph& graph, const std::vector<bool>& floats) {
+  return std::max(static_cast<int>(find_places(graph, floats).size()) - 1, 1);
+}
+
 Parts cut_by_cost(const Graph& graph, const std::vector<bool>& floats, int count) {
   std::vector<NodeId> starts = {0};
   if (count > 1) {

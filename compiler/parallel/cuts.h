@@ -19,6 +19,7 @@ std::vector<bool> find_unsendable(const Graph& graph);
 // Arithmetic operations, at the dims' upper bounds, with memory traffic counted as some.
 int64_t cost_of(const Graph& graph, const Node& node);
 
+int most_parts(const Graph& graph, const std::vector<bool>& floats);
 // Makes the parts' costs even, with what each sends and receives counted in.
 Parts cut_by_cost(const Graph& graph, const std::vector<bool>& floats, int count);
 

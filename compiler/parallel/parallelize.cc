@@ -7,8 +7,10 @@
 #include "ir/verifier.h"
 #include "parallel/dims.h"
 #include "parallel/partition.h"
+#include "parallel/route.h"
 #include "parallel/stages.h"
 #include "parallel/strategy.h"
+#include "parallel/trained_layouts.h"
 
 namespace preheat::parallel {
 namespace {
@@ -26,15 +28,6 @@ Mesh mesh_with_stages(const Options& options) {
     fail(ErrorKind::invalid, "--stages adds the mesh axis '{}'; give that of --mesh another name", kStageAxisName);
   mesh.axes.insert(mesh.axes.begin(), {kStageAxisName, options.pipeline.stages, true});
   return mesh;
-}
-
-// Splits carry through a chain of views best once it is one view, and a gather at known positions once it is a view.
-Graph simplify(Graph graph) {
-  for (const auto pass : {remove_dead_code, simplify_views, fold_constants, simplify_algebra, simplify_views,
-                          merge_common_subexpressions, remove_dead_code}) {
-    graph = pass(graph);
-  }
-  return graph;
 }
 
 void require_cuttable(const Graph& graph, const PipelineShape& pipeline) {
@@ -81,13 +74,20 @@ std::vector<Port> settle_cuts(Partitioned& partitioned, const std::vector<Mark>&
 
 }  // namespace
 
-Job parallelize(const Graph& imported, const Names& names, const Options& options, const PassObserver& observe) {
+Graph simplify(Graph graph) {
+  for (const auto pass : {remove_dead_code, simplify_views, fold_constants, simplify_algebra, simplify_views,
+                          merge_common_subexpressions, remove_dead_code}) {
+    graph = pass(graph);
+  }
+  return graph;
+}
+
+Sharded shard(const Graph& imported, const Names& names, const Options& options, const PassObserver& observe) {
   const auto checked = [&](std::string_view pass, const Graph& graph) {
     if (observe) observe(pass, graph);
     verify_graph(graph, pass);
   };
   const PipelineShape& pipeline = options.pipeline;
-  const bool is_pipeline = pipeline.parts() > 1 || pipeline.micro_batches > 1;
   const Mesh mesh = mesh_with_stages(options);
   if (options.mesh.axes.empty() && !options.sharding.empty())
     fail(ErrorKind::invalid, "--sharding says how tensors lie on a mesh; add one, as in --mesh model=2");
@@ -100,7 +100,7 @@ Job parallelize(const Graph& imported, const Names& names, const Options& option
   }
 
   Graph graph = simplify(insert_marks(imported, marks));
-  if (is_pipeline) require_cuttable(graph, pipeline);
+  if (pipeline.is_divided()) require_cuttable(graph, pipeline);
   Mesh with_micro_batches = mesh;
   const int micro_axis = pipeline.micro_batches > 1 ? static_cast<int>(mesh.axes.size()) : -1;
   if (micro_axis >= 0) with_micro_batches.axes.push_back({"micro_batch", pipeline.micro_batches});
@@ -113,15 +113,28 @@ Job parallelize(const Graph& imported, const Names& names, const Options& option
   if (!plan.nodes) plan.nodes = choose_strategy(graph, plan, marks, micro_axis, job.warnings);
   job.strategy = to_json(plan, mesh);
   Partitioned partitioned = partition(follow_strategy(graph, plan, marks, micro_axis, job.warnings), micro_axis < 0);
-  const std::vector<Port> cuts = settle_cuts(partitioned, marks);
+  give_trained_one_layout(partitioned, micro_axis);
+  std::vector<Port> cuts = settle_cuts(partitioned, marks);
   checked("partition", partitioned.graph);
+  return {std::move(partitioned.graph), std::move(cuts), std::move(job)};
+}
 
-  job.stages = is_pipeline ? make_stages(partitioned.graph, pipeline, cuts) : std::vector<Stage>{{partitioned.graph}};
+Job finish_job(Sharded sharded, const PipelineShape& pipeline, std::vector<int> passes) {
+  Job job = std::move(sharded.job);
+  job.stages = pipeline.is_divided() ? make_stages(sharded.graph, pipeline, std::move(passes))
+                                     : std::vector<Stage>{{std::move(sharded.graph)}};
   for (Stage& stage : job.stages) {
-    if (mesh.ranks() == 1) stage.graph.mesh = {};
+    if (stage.graph.mesh.ranks() == 1) stage.graph.mesh = {};
     verify_graph(stage.graph, "cut-into-stages");
   }
   return job;
+}
+
+Job parallelize(const Graph& graph, const Names& names, const Options& options, const PassObserver& observe) {
+  Sharded sharded = shard(graph, names, options, observe);
+  const PipelineShape& pipeline = options.pipeline;
+  Parts parts = pipeline.is_divided() ? cut_into_parts(sharded.graph, pipeline, sharded.cuts) : Parts();
+  return finish_job(std::move(sharded), pipeline, std::move(parts));
 }
 
 }  // namespace preheat::parallel

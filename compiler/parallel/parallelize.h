@@ -22,6 +22,7 @@ struct Slot {
   int chunk = 0;
   int micro_batch = 0;
   int64_t cost = 0;
+  bool is_backward = false;
 };
 
 struct Stage {
@@ -33,7 +34,22 @@ struct Job {
   std::vector<Stage> stages;  // if there are several, they are the first axis of the graphs' mesh
   std::string strategy;       // a plan that gives these graphs again
   std::vector<std::string> warnings;
+  bool keeps_order = false;  // the order of its nodes saves memory, which work on several streams would not
 };
+
+// The one graph of all the ranks and micro-batches, before it is cut.
+struct Sharded {
+  Graph graph;
+  std::vector<Port> cuts;
+  Job job;  // without its stages
+};
+
+// Splits carry through a chain of views best once it is one view, and a gather at known positions once it is a view.
+Graph simplify(Graph graph);
+
+// The two halves of parallelize(), between which a backward pass may be added.
+Sharded shard(const Graph& graph, const Names& names, const Options& options, const PassObserver& observe = {});
+Job finish_job(Sharded sharded, const PipelineShape& pipeline, std::vector<int> passes);
 
 // What cannot be done as the options ask throws ErrorKind::invalid.
 Job parallelize(const Graph& graph, const Names& names, const Options& options, const PassObserver& observe = {});

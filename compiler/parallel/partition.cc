@@ -95,8 +95,9 @@ class Partitioner {
       work[axis] = splits[axis] = layout[axis];
       if (!operand_layouts(old_, node, work)) work[axis] = {};
     }
-    const bool picks_weights = node.op == Op::view && old_[node.operands[0]].op == Op::weight && node.guards.empty() &&
-                               is_static(node) && !grows(old_, node);
+    const bool picks_weights = node.op == Op::view && old_[node.operands[0]].op == Op::weight &&
+                               old_[node.operands[0]].trained < 0 && node.guards.empty() && is_static(node) &&
+                               !grows(old_, node);
     if (work != splits && picks_weights) {
       if (versions_[id].contains(splits)) return;
       versions_[id][splits] = add_weight(node, old_[node.operands[0]], node.index, splits);
@@ -151,6 +152,7 @@ class Partitioner {
       part = add_split(node, std::move(parts), work, operands);
     }
     versions_[id][made_in_[id]] = part;
+    if (node.trained >= 0) result_.trained_layouts[node.trained].push_back(work);
   }
 
   // The rank's part of what `node` is: the elements of `weights` at `index`.
@@ -158,6 +160,7 @@ class Partitioner {
     Node part = {.op = Op::weight, .dtype = node.dtype, .shape = local_shape(node.shape, mesh_, layout)};
     part.index = substitute_all(index, whole_index(axis_vars(part.shape), mesh_, layout, coordinates_));
     part.data = weights.data;
+    part.trained = weights.trained;
     return result_.graph.add(std::move(part));
   }
 

@@ -120,7 +120,7 @@ int64_t ConstantAnalysis::held_elements(NodeId id) {
 }
 
 int64_t ConstantAnalysis::analyse(const Node& node) const {
-  if (is_pinned(node.op) || !is_static(node)) return -1;
+  if (is_pinned(node.op) || !is_static(node) || node.trained >= 0) return -1;
   const int64_t elements = most_elements(node.shape);
   if (node.data) return std::max<int64_t>(elements, 1);
   int64_t held = 0;

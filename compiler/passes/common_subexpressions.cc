@@ -17,6 +17,7 @@ Key key_of(const Node& node) {
                                   static_cast<int64_t>(node.combine),
                                   node.value.integer(),
                                   node.groups,
+                                  node.tag,
                                   node.rank(),
                                   std::ssize(node.index),
                                   std::ssize(node.axes)};

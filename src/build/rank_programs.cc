@@ -70,26 +70,35 @@ class StagePacks {
 
 int given_or_one(uint32_t count) { return static_cast<int>(std::max(count, 1U)); }
 
+std::optional<parallel::Schedule> schedule_of(const pb::Request& request) {
+  using enum parallel::Schedule;
+  const std::string& name = request.parallelism().schedule();
+  if (request.training().empty()) return std::nullopt;
+  return name == "gpipe" ? gpipe : name == "1f1b-low-memory" ? one_for_one_low_memory : one_for_one;
+}
+
 }  // namespace
 
-parallel::Options parallel_options(const pb::Parallelism& parallelism) {
+parallel::Options parallel_options(const pb::Request& request) {
+  const pb::Parallelism& parallelism = request.parallelism();
   return {.mesh = mesh_of(parallelism.mesh()),
           .sharding = parallelism.sharding(),
           .pipeline = {given_or_one(parallelism.stages()), given_or_one(parallelism.chunks()),
-                       given_or_one(parallelism.micro_batches())},
+                       given_or_one(parallelism.micro_batches()), schedule_of(request)},
           .cuts = {parallelism.cuts().begin(), parallelism.cuts().end()}};
 }
 
-void describe_pipeline(const parallel::Stage& stage, const pb::Parallelism& parallelism, pb::Program& program) {
+void describe_pipeline(const parallel::Stage& stage, pb::Program& program) {
   if (stage.slots.empty() || program.mesh().empty()) return;
   pb::Pipeline& pipeline = *program.mutable_pipeline();
-  pipeline.set_chunks(given_or_one(parallelism.chunks()));
-  pipeline.set_micro_batches(given_or_one(parallelism.micro_batches()));
   for (const parallel::Slot& slot : stage.slots) {
     pb::Pipeline::Slot& stored = *pipeline.add_slots();
     stored.set_chunk(slot.chunk);
     stored.set_micro_batch(slot.micro_batch);
     stored.set_cost(slot.cost);
+    stored.set_is_backward(slot.is_backward);
+    pipeline.set_chunks(std::max(pipeline.chunks(), stored.chunk() + 1));
+    pipeline.set_micro_batches(std::max(pipeline.micro_batches(), stored.micro_batch() + 1));
   }
 }
 

@@ -12,10 +12,10 @@
 
 namespace preheat {
 
-parallel::Options parallel_options(const pb::Parallelism& parallelism);
+parallel::Options parallel_options(const pb::Request& request);
 
 // Records the stage's turns in its program, for `inspect`.
-void describe_pipeline(const parallel::Stage& stage, const pb::Parallelism& parallelism, pb::Program& program);
+void describe_pipeline(const parallel::Stage& stage, pb::Program& program);
 
 // The kernels of all the stages, each once, with their sources and nothing else.
 Compilation merge_kernels(std::span<const Compilation> stages);

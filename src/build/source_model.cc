@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "onnx/outline.h"
+#include "training/trainable.h"
 
 namespace preheat {
 
@@ -21,6 +22,13 @@ Graph SourceModel::import(const pb::Request& request, const std::map<std::string
                            .most_trips = given.max_trips,
                            .custom_ops = given.custom_ops};
   for (const auto& [name, range] : given.dims) options.dims[name] = {range.min, range.max};
+  Names own_names;
+  if (!request.training().empty()) {
+    const training::Settings settings = training::parse_settings(request.training());
+    const auto trains_scalar = [settings](const std::string& name) { return training::trains_scalar(settings, name); };
+    options.training = {trains_scalar, settings.seed};
+    if (names == nullptr) names = &own_names;
+  }
   for (const pb::Binding& binding : request.bindings()) {
     // A copy, since the values may lie in a mapped file that changes.
     TensorView tensor = bindings.at(binding.input());

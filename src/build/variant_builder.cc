@@ -21,6 +21,7 @@
 #include "serialize/format.h"
 #include "serialize/ranks.h"
 #include "toolchain/assemble.h"
+#include "training/step.h"
 
 namespace preheat {
 namespace {
@@ -200,18 +201,22 @@ std::string VariantBuilder::dump_folder() const {
 
 parallel::Job VariantBuilder::import_job() const {
   report("importing");
-  if (!request_.has_parallelism()) {
+  if (!request_.has_parallelism() && request_.training().empty()) {
     parallel::Job job;
     job.stages.push_back({model_.import(request_, job_.options.bindings)});
     return job;
   }
   Names names;
   const Graph graph = model_.import(request_, job_.options.bindings, &names);
-  report("partitioning");
+  report(request_.training().empty() ? "partitioning" : "differentiating");
   const auto dump = [&](std::string_view pass, const Graph& result) {
     if (!job_.dump_folder.empty()) dump_into(dump_folder())(fmt::format("{}.txt", pass), to_text(result));
   };
-  parallel::Job job = parallel::parallelize(graph, names, parallel_options(request_.parallelism()), dump);
+  const parallel::Options options = parallel_options(request_);
+  parallel::Job job =
+      request_.training().empty()
+          ? parallel::parallelize(graph, names, options, dump)
+          : training::make_step(graph, names, training::parse_settings(request_.training()), options, dump);
   for (const std::string& warning : job.warnings) observer_.warn(warning);
   return job;
 }
@@ -228,7 +233,7 @@ std::vector<Compilation> VariantBuilder::compile_stages(parallel::Job job) const
   const CompileOptions options = {
       .target = parse_target(request_.target()),
       .precision = parse_precision(request_.precision()),
-      .streams = static_cast<int>(request_.streams()),
+      .streams = job.keeps_order ? 1 : static_cast<int>(request_.streams()),
       .host_level = host_kernel_level(),
       .calls_cublaslt = std::ranges::count(request_.libraries(), kCublasLt) != 0,
       .schedules = schedules_of(request_),
@@ -239,7 +244,7 @@ std::vector<Compilation> VariantBuilder::compile_stages(parallel::Job job) const
     const std::string folder = dump_folder() + (stages.size() > 1 ? fmt::format("/stage-{}", i) : "");
     stages[i] =
         compile(std::move(job.stages[i].graph), options, job_.dump_folder.empty() ? DumpFunction() : dump_into(folder));
-    describe_pipeline(job.stages[i], parallelism, stages[i].program);
+    describe_pipeline(job.stages[i], stages[i].program);
   });
   if (!stages[0].program.mesh().empty()) verify_own_ranks(stages);
   report_unused_tuning(stages);
