@@ -1,7 +1,7 @@
 # The entry points. Each one installs what it needs first (scripts/setup.sh).
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo generate bench bench-store bench-scale bench-ranks bench-remote bench-python
+.PHONY: all demo generate bench bench-store bench-scale bench-ranks bench-train bench-remote bench-python
 .PHONY: tests test test-remote test-install wheel stress test-models fuzz gpu-bundle lint format clean
 
 all:
@@ -38,6 +38,10 @@ bench-scale: all
 bench-ranks: all
 	@scripts/setup.sh test
 	@.venv/bin/python tools/bench/ranks_bench.py $(BENCH)
+
+bench-train: all
+	@scripts/setup.sh models
+	@.venv-models/bin/python tools/bench/train_bench.py $(BENCH)
 
 bench-remote: all
 	@scripts/setup.sh test remote

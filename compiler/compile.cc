@@ -96,9 +96,9 @@ void schedule(pb::Program& program, const CompileOptions& options) {
   if (!program.plan().steps().empty() || !program.plan().segments().empty()) return use_one_stream(program);
   if (!program.groups().empty()) {
     fuse_collectives(program, options.bucket_bytes, options.bucket_ends);
-    overlap_collectives(program);
+    overlap_collectives(program, !options.keeps_order);
   }
-  assign_streams(program, options.streams);
+  assign_streams(program, options.keeps_order ? 1 : options.streams);
 }
 
 // A stored plan that is wrong is damaged; one that was just made is our mistake.

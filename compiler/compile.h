@@ -27,6 +27,7 @@ struct CompileOptions {
   std::map<std::string, std::string> schedules;  // by tuning key; one that is not offered means the default
   uint64_t bucket_bytes = kDefaultBucketBytes;
   std::vector<int> bucket_ends;  // if there are any, buckets close at these collectives, whatever their size
+  bool keeps_order = false;      // of the kernels, on one stream
 };
 
 // Receives each intermediate form under a file name such as "03-simplify.txt".

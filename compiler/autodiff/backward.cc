@@ -31,11 +31,11 @@ Group group_of(MeshAxes axes) {
   return group;
 }
 
-// The mesh axes along which each value may differ from rank to rank.
-std::vector<MeshAxes> find_differences(const Graph& graph) {
-  std::vector<MeshAxes> differs(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
+// The mesh axes along which each value may differ from rank to rank, for the nodes that `differs` lacks.
+void find_differences(const Graph& graph, std::vector<MeshAxes>& differs) {
+  for (auto id = static_cast<NodeId>(differs.size()); id < graph.size(); ++id) {
     const Node& node = graph[id];
+    differs.push_back(0);
     const auto note = [&](const Atom& symbol) {
       if (symbol.kind == Atom::Kind::dim && graph.dims[symbol.id].mesh_axis >= 0)
         differs[id] |= 1U << graph.dims[symbol.id].mesh_axis;
@@ -46,7 +46,18 @@ std::vector<MeshAxes> find_differences(const Graph& graph) {
     if (node.op == Op::all_reduce || node.op == Op::all_gather) differs[id] &= ~bits_of(node.axes);
     if (node.op == Op::reduce_scatter || node.op == Op::all_to_all) differs[id] |= bits_of(node.axes);
   }
-  return differs;
+}
+
+// The mesh axis of a view that makes a partial sum of a whole value, by giving it to the first rank alone.
+MeshAxes masked_axis(const Graph& graph, const Node& view) {
+  if (view.op != Op::view || view.guards.size() != 1 || view.shape != graph[view.operands[0]].shape ||
+      view.index != axis_vars(view.shape))
+    return 0;
+  const Expr coordinate = -view.guards[0];
+  const Atom* dim = coordinate.as_atom();
+  return dim != nullptr && dim->kind == Atom::Kind::dim && graph.dims[dim->id].mesh_axis >= 0
+             ? 1U << graph.dims[dim->id].mesh_axis
+             : 0;
 }
 
 std::vector<bool> find_activations(const Graph& graph) {
@@ -83,11 +94,11 @@ class Backward {
         options_(options),
         active_(find_active(graph)),
         is_activation_(find_activations(graph)),
-        differs_(find_differences(graph)),
         saved_(builder_, options.parts, options.segments) {}
 
   std::vector<int> run(NodeId loss) && {
     const NodeId first = graph_.size();
+    find_differences(graph_, differs_);
     std::vector<int> parts;
     builder_.set_origins(graph_[loss].origins);
     add_term(loss, 0, {builder_, builder_.like(loss, 1)});
@@ -169,6 +180,13 @@ class Backward {
     builder_.set_origins(graph_[id].origins);
     builder_.set_condition(graph_[id].condition);
     for (const auto& [unsummed, gradient] : summed(id, terms)) {
+      find_differences(graph_, differs_);
+      const MeshAxes masked = masked_axis(graph_, graph_[id]);
+      // Every rank has what the first would contribute, so a residual that joins a partial sum costs no AllReduce.
+      if (masked != 0 && (masked & (unsummed | differs_[gradient] | differs_[graph_[id].operands[0]])) == 0) {
+        add_term(graph_[id].operands[0], unsummed, {builder_, gradient});
+        continue;
+      }
       Visit pull(*this, id, unsummed, gradient);
       apply_rule(pull);
     }
@@ -179,7 +197,7 @@ class Backward {
   const Options& options_;
   const std::vector<bool> active_;
   const std::vector<bool> is_activation_;
-  const std::vector<MeshAxes> differs_;
+  std::vector<MeshAxes> differs_;
   SavedValues saved_;
   std::map<NodeId, Terms> terms_;
 };

@@ -36,6 +36,9 @@ struct CustomCall {
   Code cuda;
 };
 
+// The tag of a sum over the batch that a training step takes for each micro-batch alone: BatchNormalization's.
+constexpr int64_t kBatchMomentTag = -1;
+
 // One value. In `index` and `guards`, variable i is the position along the node's own axis i.
 struct Node {
   Op op = Op::input;

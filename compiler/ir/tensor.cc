@@ -85,7 +85,7 @@ Tensor log1p(Tensor x) {
   const Tensor sum = x + 1;
   const Tensor added = sum - 1;
   const Tensor rounded = log(sum);
-  const Tensor corrected = rounded * (x / added);
+  const Tensor corrected = rounded * (x / select(equal(sum, 1), 1, added));  // no NaN, which a gradient would keep
   const Tensor unless_tiny = select(equal(added, x), rounded, corrected);
   return select(equal(sum, 1), x, unless_tiny);
 }

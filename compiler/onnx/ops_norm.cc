@@ -36,8 +36,12 @@ struct Moments {
 Moments train_batch_norm(Call& call, Tensor x, bool per_channel) {
   std::vector<int> axes = axes_between(2, per_channel ? x.rank() : 0);
   axes.push_back(0);
+  const NodeId first = call.builder().graph().size();
   const Tensor centred = x - x.mean(axes);
   const Moments batch{x.mean(axes, false), (centred * centred).mean(axes, false)};
+  for (Node& node : std::span(call.builder().graph().nodes).subspan(first)) {
+    if (node.op == Op::reduce && call.training() != nullptr) node.tag = kBatchMomentTag;
+  }
   const double momentum = call.float_attribute("momentum", 0.9);
   const auto moved = [&](Tensor given, Tensor current) {
     const Tensor running = call.training() != nullptr ? call.training()->read_statistic(given) : given;

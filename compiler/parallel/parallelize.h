@@ -34,7 +34,7 @@ struct Job {
   std::vector<Stage> stages;  // if there are several, they are the first axis of the graphs' mesh
   std::string strategy;       // a plan that gives these graphs again
   std::vector<std::string> warnings;
-  bool keeps_order = false;  // the order of its nodes saves memory, which work on several streams would not
+  bool keeps_order = false;  // the order of its nodes decides how many activations are alive
 };
 
 // The one graph of all the ranks and micro-batches, before it is cut.

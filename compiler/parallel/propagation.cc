@@ -133,7 +133,7 @@ void Propagation::follow_operands(NodeId id, int mesh_axis) {
     if (!given.is_split()) continue;
     for (const Share& work : work_that_reads(graph_, node, i, given, graph_.mesh.axes[mesh_axis].size)) {
       // Every rank has all of what is given, so a partial sum of it would be traffic for nothing.
-      if (is_summed(node, work) && roles_[operand] == Role::given) continue;
+      if (is_summed(node, work) && roles_[operand] == Role::given && node.tag != kBatchMomentTag) continue;
       if (std::ranges::count(choices, work) == 0) choices.push_back(work);
     }
   }

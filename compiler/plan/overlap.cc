@@ -18,7 +18,8 @@ constexpr uint64_t kLinkBytesPerNanosecond = 200;
 // activations are alive, so compute stays in its turn. A transfer may start one turn early.
 class Orderer {
  public:
-  explicit Orderer(const pb::Program& program) : program_(program), group_free_at_(program.groups_size()) {
+  Orderer(const pb::Program& program, bool moves_kernels)
+      : program_(program), moves_kernels_(moves_kernels), group_free_at_(program.groups_size()) {
     const std::vector<std::vector<int>> dependencies = find_dependencies(program);
     tasks_.resize(dependencies.size());
     left_in_turn_ = {0};
@@ -59,7 +60,7 @@ class Orderer {
     if (!collectives_.empty() && tasks_[*collectives_.begin()].first_turn <= turn_) return *collectives_.begin();
     int best = *kernels_.begin();
     for (const int i : kernels_) {
-      if (tasks_[best].ready_at <= clock_ || tasks_[i].turn > turn_) break;
+      if (!moves_kernels_ || tasks_[best].ready_at <= clock_ || tasks_[i].turn > turn_) break;
       if (tasks_[i].ready_at < tasks_[best].ready_at) best = i;
     }
     return best;
@@ -81,6 +82,7 @@ class Orderer {
   }
 
   const pb::Program& program_;
+  const bool moves_kernels_;
   std::vector<Task> tasks_;
   std::vector<int> left_in_turn_;
   std::set<int> collectives_;  // that are ready
@@ -93,6 +95,8 @@ class Orderer {
 
 }  // namespace
 
-void overlap_collectives(pb::Program& program) { reorder(*program.mutable_plan(), Orderer(program).run()); }
+void overlap_collectives(pb::Program& program, bool moves_kernels) {
+  reorder(*program.mutable_plan(), Orderer(program, moves_kernels).run());
+}
 
 }  // namespace preheat

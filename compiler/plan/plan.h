@@ -18,7 +18,7 @@ void fuse_collectives(pb::Program& program, uint64_t bucket_bytes, std::span<con
 
 // Reorders such a plan so that each collective is issued as soon as its operands are written, and so that other kernels
 // come before those that would wait for it. Transfers between stages keep their order.
-void overlap_collectives(pb::Program& program);
+void overlap_collectives(pb::Program& program, bool moves_kernels = true);
 
 // Takes a plan whose launches are in a valid order, with their buffers, flops and bytes. Gives each launch its stream
 // and events, on at most `most_streams` streams and one more for each group. It may reorder them, unless there are

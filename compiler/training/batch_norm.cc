@@ -9,26 +9,23 @@
 namespace preheat::training {
 namespace {
 
-// A sum over the batch by that operator, which has at most been scaled.
-bool is_moment(const Graph& graph, NodeId id, std::span<const std::string> operators) {
+// It may have been scaled since.
+bool is_moment(const Graph& graph, NodeId id) {
   while ((graph[id].op == Op::view && graph[id].guards.empty()) || graph[id].op == Op::div || graph[id].op == Op::mul)
     id = graph[id].operands[0];
-  return graph[id].op == Op::reduce && std::ranges::any_of(graph[id].origins, [&](int origin) {
-           return origin < std::ssize(operators) && operators[origin] == "BatchNormalization";
-         });
+  return graph[id].op == Op::reduce && graph[id].tag == kBatchMomentTag;
 }
 
 }  // namespace
 
-void normalise_by_micro_batch(parallel::Sharded& sharded, std::span<const std::string> operators) {
+void normalise_by_micro_batch(parallel::Sharded& sharded) {
   Graph& graph = sharded.graph;
   const int micro_axis = static_cast<int>(graph.mesh.axes.size()) - 1;
   const int count = graph.mesh.axes[micro_axis].size;
   const size_t outputs = graph.outputs.size();
   graph.outputs.insert(graph.outputs.end(), sharded.cuts.begin(), sharded.cuts.end());
   const auto estimate = [&](Builder& builder, const Node& node, NodeId) -> std::optional<NodeId> {
-    if (node.op != Op::all_reduce || node.axes.back() != micro_axis ||
-        !is_moment(builder.graph(), node.operands[0], operators)) {
+    if (node.op != Op::all_reduce || node.axes.back() != micro_axis || !is_moment(builder.graph(), node.operands[0])) {
       return std::nullopt;
     }
     const NodeId own = all_reduce(builder, Op::add, node.operands[0], {node.axes.begin(), node.axes.end() - 1});

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <span>
-#include <string>
-
 #include "parallel/parallelize.h"
 
 namespace preheat::training {
 
 // A micro-batch cannot wait for the later ones, so BatchNormalization takes the moments of each alone, on all its
-// ranks. The running moments move once in a step, towards the mean of those. `operators` has each origin's.
-void normalise_by_micro_batch(parallel::Sharded& sharded, std::span<const std::string> operators);
+// ranks. The running moments move once in a step, towards the mean of those.
+void normalise_by_micro_batch(parallel::Sharded& sharded);
 
 }  // namespace preheat::training

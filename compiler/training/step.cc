@@ -40,7 +40,7 @@ parallel::Job differentiate(parallel::Sharded sharded, int loss, const Names& na
                             const PipelineShape& shape, const PassObserver& observe) {
   Graph& graph = sharded.graph;
   const int micro_axis = shape.micro_batches > 1 ? static_cast<int>(graph.mesh.axes.size()) - 1 : -1;
-  if (micro_axis >= 0) normalise_by_micro_batch(sharded, names.operators);
+  if (micro_axis >= 0) normalise_by_micro_batch(sharded);
   Parts passes = shape.is_divided() ? parallel::cut_into_parts(graph, shape, sharded.cuts) : Parts();
   const NodeId first = graph.size();
   const Parts parts = autodiff::add_backward_pass(

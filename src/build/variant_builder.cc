@@ -233,12 +233,13 @@ std::vector<Compilation> VariantBuilder::compile_stages(parallel::Job job) const
   const CompileOptions options = {
       .target = parse_target(request_.target()),
       .precision = parse_precision(request_.precision()),
-      .streams = job.keeps_order ? 1 : static_cast<int>(request_.streams()),
+      .streams = static_cast<int>(request_.streams()),
       .host_level = host_kernel_level(),
       .calls_cublaslt = std::ranges::count(request_.libraries(), kCublasLt) != 0,
       .schedules = schedules_of(request_),
       .bucket_bytes = parallelism.has_bucket_bytes() ? parallelism.bucket_bytes() : kDefaultBucketBytes,
-      .bucket_ends = {parallelism.bucket_ends().begin(), parallelism.bucket_ends().end()}};
+      .bucket_ends = {parallelism.bucket_ends().begin(), parallelism.bucket_ends().end()},
+      .keeps_order = job.keeps_order};
   std::vector<Compilation> stages(job.stages.size());
   parallel_for(stages.size(), [&](size_t i) {
     const std::string folder = dump_folder() + (stages.size() > 1 ? fmt::format("/stage-{}", i) : "");

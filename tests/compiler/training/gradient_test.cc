@@ -172,7 +172,9 @@ TEST(Gradient, OfViewsNeedsAScatterOnlyWhereTheIndexIsNotLinear) {
   for (const auto& [view, scatters] : views) {
     const Specimen lesson = formula("%y = view " + view);
     EXPECT_TRUE(agrees_with_differences(lesson)) << view;
-    EXPECT_EQ(std::ranges::count(step_of(lesson).stages[0].graph.nodes, Op::scatter, &Node::op), scatters) << view;
+    EXPECT_EQ(std::ranges::count(remove_dead_code(step_of(lesson).stages[0].graph).nodes, Op::scatter, &Node::op),
+              scatters)
+        << view;
   }
 }
 

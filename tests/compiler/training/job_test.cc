@@ -31,7 +31,7 @@ std::string text_of(const parallel::Stage& stage) {
 // with `ties` they have one weight.
 parallel::Specimen layers(int count, int width = 3, bool ties = false) {
   const std::string wide = std::to_string(width);
-  std::string text = "dim n 1..36\n%h0 = input f32[n, 2] 'x'\n";
+  std::string text = "dim n 1..7200\n%h0 = input f32[n, 2] 'x'\n";
   for (int i = 1; i <= count; ++i) {
     std::string layer = "%u# = weight f32[2, " + wide + "]\n%d# = weight f32[" + wide + ", 2]\n%a# = matmul f32[n, " +
                         wide + "] %h" + std::to_string(i - 1) + (ties && i == count ? " %u1" : " %u#") +
@@ -57,6 +57,7 @@ void for_each_shape(const Visit& visit) {
     for (int chunks = 1; chunks <= 3; ++chunks) {
       for (int micro_batches = stages; micro_batches <= 3 * stages; ++micro_batches) {
         for (const Schedule schedule : kSchedules) {
+          if (schedule == Schedule::gpipe && micro_batches != stages + 1) continue;  // it depends on M least
           SCOPED_TRACE(testing::Message() << stages << " " << chunks << " " << micro_batches << " " << int(schedule));
           visit(PipelineShape{stages, chunks, micro_batches, schedule});
         }
@@ -100,7 +101,8 @@ TEST(TrainingSchedule, TheArenaHoldsTheStatedNumberOfActivations) {
     if (seed_count(1) == 1 && (shape.stages * 7 + shape.chunks * 3 + shape.micro_batches) % 23 != 0) return;
     const parallel::Job job = step_of(layers(shape.parts(), kWidth), cut_between_layers(shape));
     for (int stage = 0; stage < shape.stages; ++stage) {
-      const uint64_t arena = compile(job.stages[stage].graph, {}).program.plan().arena_bytes();
+      const uint64_t arena =
+          compile(job.stages[stage].graph, {.keeps_order = job.keeps_order}).program.plan().arena_bytes();
       const uint64_t rows = job.stages[stage].graph.dims[0].range.high / shape.micro_batches;
       EXPECT_EQ(arena / (rows * kWidth * sizeof(double)), live_activations(shape, stage)) << "stage " << stage;
     }

@@ -1,0 +1,115 @@
+"""Gradients and loss curves against PyTorch's, for models that it exports."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+
+from support.oracle import assert_matches, mismatch
+from support.training import gradients_in, train
+
+pytestmark = pytest.mark.models
+
+SETTINGS = {"loss": {"type": "cross_entropy", "output": "logits"}}
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    torch.manual_seed(0)
+    return torch
+
+
+def cnn(torch):
+    nn = torch.nn
+
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    def layer(*sizes, **options):
+        return [nn.Conv2d(*sizes, bias=False, **options), nn.BatchNorm2d(sizes[1]), nn.ReLU()]
+
+    network = nn.Sequential(
+        *layer(3, 16, 3, padding=1),
+        nn.MaxPool2d(3, 2, 1),
+        Residual(*layer(16, 16, 3, padding=1, groups=16), nn.Conv2d(16, 16, 1)),
+        *layer(16, 24, 3, stride=2, padding=1),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(96, 5),
+    )
+    return network, torch.randn(6, 3, 16, 16), torch.arange(6) % 5
+
+
+def transformer(torch):
+    nn = torch.nn
+
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens, self.positions = nn.Embedding(50, 32), nn.Parameter(torch.randn(9, 32))
+            options = {"dropout": 0, "batch_first": True}
+            self.first = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", norm_first=True, **options)
+            self.second = nn.TransformerEncoderLayer(32, 2, 48, **options)
+
+        def forward(self, ids):
+            mask = torch.full((9, 9), -torch.inf).triu(1)
+            x = self.second(self.first(self.tokens(ids) + self.positions, mask), mask)
+            return x @ self.tokens.weight.T / 4
+
+    ids = torch.randint(50, (3, 10))
+    return Decoder(), ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
+
+
+def export(torch, preheat, network, x, dynamo=False):
+    path = preheat.folder / "model.onnx"
+    options = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    with warnings.catch_warnings(action="ignore"):
+        names = {"input_names": ["x"], "output_names": ["logits"], "opset_version": 18, "dynamo": dynamo}
+        torch.onnx.export(copy.deepcopy(network), (x,), path, **names, **({"optimize": False} if dynamo else options))
+    return path
+
+
+def loss_of(torch, network, x, labels):
+    return torch.nn.functional.cross_entropy(network(x).flatten(0, -2), labels.flatten())
+
+
+@pytest.mark.parametrize(("make", "dynamo"), [(cnn, False), (transformer, False), (transformer, True)])
+def test_gradients(torch, preheat, target, make, dynamo):
+    network, x, labels = make(torch)
+    path = export(torch, preheat, network, x, dynamo)
+    outputs, state = train(preheat, path, SETTINGS, {"x": x.numpy(), "labels": labels.numpy()}, "--target", target)
+    loss = loss_of(torch, network, x, labels)
+    loss.backward()
+    expected = {name: weight.grad.numpy() for name, weight in network.named_parameters()}
+    assert_matches(gradients_in(state) | {"loss": outputs["loss"]}, expected | {"loss": loss.detach().numpy()})
+    means = {name: mean.numpy() for name, mean in network.named_buffers() if name.endswith("running_mean")}
+    assert_matches({name: state[name] for name in means}, means)
+
+
+@pytest.mark.parametrize("make", [cnn, transformer])
+def test_fifty_adamw_steps_follow_the_loss_curve(torch, preheat, monkeypatch, make):
+    import preheat as package
+
+    network, x, labels = make(torch)
+    monkeypatch.setenv("PREHEAT_CACHE", str(preheat.store))
+    settings = SETTINGS | {"trainable": ["*"], "optimizer": {"type": "adamw", "weight_decay": 0.1}, "clip_norm": 1}
+    package.build(export(torch, preheat, network, x), train=settings, targets="cpu", tag="step")
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.1)
+    actual, expected = [], []
+    with package.load("step").context() as context:
+        for step in range(50):
+            rate = optimizer.param_groups[0]["lr"] = 3e-3 * min((step + 1) / 5, (50 - step) / 45)
+            actual.append(context(x=x.numpy(), labels=labels.numpy(), learning_rate=rate)["loss"].item())
+            optimizer.zero_grad()
+            loss = loss_of(torch, network, x, labels)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+            optimizer.step()
+            expected.append(loss.item())
+    assert expected[-1] < expected[0] / 3
+    assert mismatch(np.array(actual), np.array(expected), 1e-4) is None
+    np.testing.assert_allclose(actual, expected, rtol=2e-3)
