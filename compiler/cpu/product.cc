@@ -1,7 +1,7 @@
 // The skeleton of matmuls and convolutions. The right operand lies in panels one tile wide: packed at build time if
 // it is constant, and otherwise, or if it is quantised, into scratch memory. A task multiplies a block of rows by a
 // block of panels that stays in the second-level cache, or by one deep panel in chunks that do. The left operand is
-// read in place, through one pointer for each row and tap.
+// read in place, through one pointer for each row and tap, unless it lies transposed, as in a weight's gradient.
 #include <array>
 
 #include "cpu/levels.h"
@@ -15,6 +15,20 @@ namespace {
 
 // So few rows wait for the weights, and rounding them would gain no time.
 constexpr int64_t kMostExactRows = 4;
+
+// Elements this far apart along the depth crowd into a few sets of the caches.
+constexpr int64_t kFarStep = 256;
+constexpr int kChunkStartVar = 1001;  // past the kernel's own
+constexpr int kChunkLengthVar = 1002;
+
+// Whether a task first packs its rows as it does its panels.
+bool packs_rows(const Kernel& kernel) {
+  const Contraction& product = *kernel.contraction;
+  return !can_pack_rhs(kernel) && !kernel.levels && product.tap.extent == 1 && product.lhs.guards.empty() &&
+         kernel.parameters[product.lhs.parameter].dtype == DType::f32 &&
+         stride_in(product.lhs.offset, product.row.var) == Expr(1) &&
+         bounds(*stride_in(product.lhs.offset, product.depth.var)).high >= kFarStep;
+}
 
 // Reduced precision keeps the weights small; they are widened as they are read.
 DType panel_dtype(const Kernel& kernel, Precision precision) {
@@ -41,6 +55,7 @@ class ProductPrinter {
         product_(*kernel.contraction),
         lanes_(unit.lanes),
         prepacked_(can_pack_rhs(kernel)),
+        packs_rows_(packs_rows(kernel)),
         rhs_dtype_(rhs_dtype),
         in_pairs_(in_pairs),
         tile_vectors_(schedule.tile_columns / lanes_),
@@ -54,7 +69,11 @@ class ProductPrinter {
     if (prepacked_) pack_weights();
     if (kernel.levels) levels_.emplace(kernel, tile_columns_);
     table_bytes_ = (bounds(product_.tap.extent).high * tile_rows_ * 8 + 63) / 64 * 64;
-    sums_offset_ = table_bytes_ + (prepacked_ ? 0 : block_panels_ * panel_bytes_of(kernel, tile_columns_, rhs_dtype_));
+    const int64_t panel_bytes = packs_chunks() ? chunk_length_ * tile_columns_ * static_cast<int64_t>(sizeof(float))
+                                               : panel_bytes_of(kernel, tile_columns_, rhs_dtype_);
+    rows_offset_ = table_bytes_ + (prepacked_ ? 0 : block_panels_ * panel_bytes);
+    sums_offset_ =
+        rows_offset_ + (packs_rows_ ? panel_bytes * ((schedule.block_rows + tile_rows_) / tile_columns_ + 1) : 0);
     // Between chunks, the sums of the block's tiles lie in scratch memory.
     const int64_t kept_tiles = chunk_length_ == 0 ? 0 : schedule.block_rows / tile_rows_ + 2;
     staged_offset_ = sums_offset_ + kept_tiles * tile_rows_ * tile_columns_ * static_cast<int64_t>(sizeof(float));
@@ -73,7 +92,13 @@ class ProductPrinter {
     out_.line("const idx row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;");
     out_.line("const lhs_t** starts = scratch;");
     out_.open("for (idx task = begin; task < end; ++task)");
-    out_.line("const idx block = task / row_blocks, row_block = task % row_blocks;");
+    // Neighbouring tasks share the operand that takes longer to pack.
+    if (packs_rows_) {
+      out_.line("const idx band = task / column_blocks, row_block = band % row_blocks;");
+      out_.line("const idx block = band / row_blocks * column_blocks + task % column_blocks;");
+    } else {
+      out_.line("const idx block = task / row_blocks, row_block = task % row_blocks;");
+    }
     out_.line("const idx i{} = block / column_blocks;", product_.batch.var);
     out_.line("const idx first_panel = block % column_blocks * BLOCK_PANELS;");
     out_.line("const idx first_column = first_panel * TILE_COLUMNS;");
@@ -82,6 +107,7 @@ class ProductPrinter {
     out_.line("const idx first_tile = row_block * row_tiles / row_blocks;");
     out_.line("const idx tiles = (row_block + 1) * row_tiles / row_blocks - first_tile;");
     open_chunks();
+    if (!prepacked_ && !levels_) print_packing();
     out_.open("for (idx t = 0; t < tiles; ++t)");
     out_.line("const idx first_row = (first_tile + t) * TILE_ROWS, height = index_min(rows - first_row, TILE_ROWS);");
     print_starts();
@@ -97,6 +123,7 @@ class ProductPrinter {
 
  private:
   bool cuts_taps() const { return product_.tap.extent != 1; }
+  bool packs_chunks() const { return !prepacked_ && !kernel_.levels && chunk_length_ > 0; }
 
   // A chunk, and room for the vector that ends it.
   int64_t staged_pitch() const {
@@ -121,11 +148,10 @@ class ProductPrinter {
     out_.line("#define BLOCK_PANELS {}", block_panels_);
     if (levels_) levels_->define(out_);
     if (in_pairs_) define_pairs(out_, kernel_.parameters[product_.lhs.parameter].dtype, staged_pitch());
-    if (!prepacked_ && !levels_ && packer().transposes()) define_transposition(out_);
+    if (!prepacked_ && !levels_ && PanelPacker(kernel_, product_, lanes_, tile_vectors_).transposes())
+      define_transposition(out_);
     if (!product_.lhs.guards.empty()) out_.line("static lhs_t padding[{}];\n", bounds(product_.depth.extent).high);
   }
-
-  PanelPacker packer() const { return {kernel_, product_, lanes_, tile_vectors_}; }
 
   void print_panels() {
     if (prepacked_) {
@@ -133,9 +159,38 @@ class ProductPrinter {
                        product_.batch.var, index_text(panels_));
     }
     out_.line("rhs_t* panels = (rhs_t*)((char*)scratch + {});", table_bytes_);
-    if (levels_) return;
-    out_.open("if (task == begin || row_block == 0)");
-    packer().print(out_, "panels", "first_column", "end_column");
+  }
+
+  // Packs the chunk at hand of an operand whose columns, or rows, go by `along`.
+  void print_packer(const Access& operand, const Loop& along, std::string_view to, std::string_view first,
+                    std::string_view end) {
+    Contraction part = product_;
+    part.rhs = operand;
+    part.column = along;
+    if (packs_chunks()) {
+      part.depth.extent = Expr::var(kChunkLengthVar, chunk_length_ + 1);
+      const Expr position = part.depth.index() + Expr::var(kChunkStartVar, product_.depth.extent);
+      part.rhs.offset = rewrite(operand.offset, [&](const Atom& symbol) {
+        return symbol.kind == Atom::Kind::var && symbol.id == part.depth.var ? std::optional(position) : std::nullopt;
+      });
+    }
+    PanelPacker(kernel_, part, lanes_, tile_vectors_).print(out_, to, first, end);
+  }
+
+  void print_packing() {
+    if (packs_chunks()) out_.line("const idx i{} = first_k, i{} = chunk_depth;", kChunkStartVar, kChunkLengthVar);
+    out_.open("{}", packs_chunks() || packs_rows_ ? "" : "if (task == begin || row_block == 0)");
+    print_packer(product_.rhs, product_.column, "panels", "first_column", "end_column");
+    out_.close();
+    if (!packs_rows_) return;
+    out_.line("f32* bands = (f32*)((char*)scratch + {});", rows_offset_);
+    out_.line("const idx top = first_tile * TILE_ROWS, bottom = index_min(top + tiles * TILE_ROWS, rows);");
+    out_.open("{}", packs_chunks() ? "" : "if (task == begin || first_panel == 0)");
+    // A block may end anywhere, so its extent is not that of the loop, which could be a multiple of the lanes.
+    Access rows = product_.lhs;
+    const Loop ragged = {product_.row.var, product_.row.extent * 2 + 1};
+    rows.offset = at_start_of(product_.row, rows.offset) + ragged.index();
+    print_packer(rows, ragged, "bands", "top", "bottom");
     out_.close();
   }
 
@@ -159,12 +214,19 @@ class ProductPrinter {
     out_.line("const idx share = fetches ? ((idx)sizeof(rhs_t) * TILE_COLUMNS + tiles - 1) / tiles : 0;");
   }
 
-  std::string lhs_step() const { return index_text(*stride_in(product_.lhs.offset, product_.depth.var)); }
+  std::string lhs_step() const {
+    return packs_rows_ ? "TILE_COLUMNS" : index_text(*stride_in(product_.lhs.offset, product_.depth.var));
+  }
 
   // Rows past the end repeat the last one, and are not stored.
   void print_starts() {
     out_.open("for (idx r = 0; r < TILE_ROWS; ++r)");
     out_.line("const idx i{} = index_min(first_row + r, rows - 1);", product_.row.var);
+    if (packs_rows_) {
+      out_.line("const idx at = i{} - top, lane = at % TILE_COLUMNS;", product_.row.var);
+      out_.line("starts[r] = bands + (at - lane) * chunk_depth + lane;");
+      return out_.close();
+    }
     out_.open("for (idx i{0} = first_tap; i{0} < first_tap + chunk_taps; ++i{0})", product_.tap.var);
     out_.line("starts[(i{} - first_tap) * TILE_ROWS + r] = ({}) + first_k * ({});", product_.tap.var,
               row_pointer(product_.lhs, product_.depth), lhs_step());
@@ -173,7 +235,8 @@ class ProductPrinter {
   }
 
   void print_tiles() {
-    out_.line("const rhs_t* panel = panels{};", levels_ ? "" : " + (first_tap * depth + first_k) * TILE_COLUMNS");
+    out_.line("const rhs_t* panel = panels{};",
+              levels_ || packs_chunks() ? "" : " + (first_tap * depth + first_k) * TILE_COLUMNS");
     out_.open("for (idx left = first_column; left < end_column; left += TILE_COLUMNS, panel += panel_size)");
     out_.line("ahead_t ahead = {{0}};");
     if (prepacked_) {
@@ -217,6 +280,7 @@ class ProductPrinter {
   const Contraction& product_;
   const int lanes_;
   const bool prepacked_;
+  const bool packs_rows_;
   const DType rhs_dtype_;
   const bool in_pairs_;
   const int64_t tile_vectors_;
@@ -229,6 +293,7 @@ class ProductPrinter {
   const Expr row_blocks_;
   std::optional<LevelPanels> levels_;
   int64_t table_bytes_ = 0;
+  int64_t rows_offset_ = 0;
   int64_t sums_offset_ = 0;
   int64_t staged_offset_ = 0;
   int64_t scratch_bytes_ = 0;

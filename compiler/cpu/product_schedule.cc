@@ -15,6 +15,8 @@ constexpr int64_t kChunkBytes = 128 << 10;
 constexpr int64_t kBlockRows = 64;
 // Packing at run time is paid for again in each block of rows that another thread takes.
 constexpr int64_t kBlockRowsWhenPacking = 192;
+// So is each chunk of a panel, which is worth cutting only where it is far deeper.
+constexpr int64_t kDeepPanelBytesWhenPacking = 512 << 10;
 
 // For the other candidates.
 constexpr int64_t kFirstLevelBytes = 32 << 10;
@@ -42,8 +44,9 @@ class Candidates {
       schedule.chunk_length = LevelPanels::kChunkDepth;
       return schedule;
     }
-    return prepacked_ && panel_bytes(schedule) > kDeepPanelBytes ? in_chunks(schedule, kChunkBytes)
-                                                                 : in_blocks(schedule, kBlockBytes);
+    const bool is_deep = prepacked_ ? panel_bytes(schedule) > kDeepPanelBytes
+                                    : product_.tap.extent == 1 && panel_bytes(schedule) > kDeepPanelBytesWhenPacking;
+    return is_deep ? in_chunks(schedule, kChunkBytes) : in_blocks(schedule, kBlockBytes);
   }
 
   // Each departs from the usual one in one or two ways.
@@ -81,7 +84,7 @@ class Candidates {
   ProductSchedule in_chunks(ProductSchedule schedule, int64_t bytes) const {
     const Loop& cut = product_.tap.extent == 1 ? product_.depth : product_.tap;
     schedule.block_panels = 1;
-    schedule.chunk_length = ceil_div(cut.extent, (panel_bytes(schedule) - 1) / bytes + 1).constant_term();
+    schedule.chunk_length = ceil_div(bounds(cut.extent).high, (panel_bytes(schedule) - 1) / bytes + 1).constant_term();
     return schedule;
   }
 

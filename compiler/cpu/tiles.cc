@@ -18,6 +18,10 @@ constexpr std::string_view kTranspose =
 #include "transpose.h.inc"
     ;
 
+// A CPU does not prefetch rows that are this many elements apart.
+constexpr int64_t kUnforeseenStep = 256;
+constexpr int64_t kStepsAhead = 12;
+
 // The heights that a tile can have, rounded up to even ones, tallest first.
 std::vector<int64_t> tile_heights(Interval rows, int64_t tile_rows) {
   std::vector<int64_t> heights;
@@ -108,6 +112,11 @@ void PanelPacker::print(SourceWriter& out, std::string_view panels, std::string_
     const Kernel copy{.steps = {{.kind = Step::Kind::load, .dtype = dtype_, .access = product_.rhs}}};
     VectorPrinter body(out, copy, lanes_);
     body.open_lanes(product_.column, "left", "right");
+    const std::optional<Expr> step = stride_in(product_.rhs.offset, product_.depth.var);
+    if (step && bounds(*step).high >= kUnforeseenStep) {
+      out.line("__builtin_prefetch(p{} + ({}));", product_.rhs.parameter,
+               index_text(product_.rhs.offset + *step * kStepsAhead));
+    }
     body.print_steps({.steps = {0}});
     out.line("*(vf32*)(next + i{} - left) = {};", product_.column.var, body.as_vector(0));
     body.close_lanes();

@@ -1,6 +1,5 @@
 """Gradients and loss curves against PyTorch's, for models that it exports."""
 
-import copy
 import warnings
 
 import numpy as np
@@ -69,7 +68,7 @@ def export(torch, preheat, network, x, dynamo=False):
     options = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
     with warnings.catch_warnings(action="ignore"):
         names = {"input_names": ["x"], "output_names": ["logits"], "opset_version": 18, "dynamo": dynamo}
-        torch.onnx.export(copy.deepcopy(network), (x,), path, **names, **({"optimize": False} if dynamo else options))
+        torch.onnx.export(network, (x,), path, **names, **({"optimize": False} if dynamo else options))
     return path
 
 

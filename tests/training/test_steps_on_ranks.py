@@ -23,7 +23,8 @@ def train_llama(preheat, settings, *flags, **options):
     """Its head is tied to its embedding, and the micro-batches have different numbers of labels."""
     model = Llama(layers=2)
     model.outputs = model.outputs[-1:]
-    model.nodes[-1].input[0] = model.Dropout(model.nodes[-1].input[0], 0.1, np.array(True))
+    head = model.nodes[-2]
+    head.input[0] = model.Dropout(head.input[0], 0.1, np.array(True))
     labels = np.where(np.arange(36) % 7 < 2, -100, np.arange(36)).reshape(12, 3)
     inputs = model.feeds(batch=12, seq=3, past=0) | {"labels": labels}
     outputs, state = train(preheat, model, SETTINGS | settings, inputs, *DIMS, *flags, steps=3, rate=0.01, **options)
@@ -75,20 +76,3 @@ def test_batch_norm_takes_its_moments_over_all_ranks(preheat):
     expected = train(preheat, model, settings, inputs, steps=2)
     actual = train(preheat, model, settings, inputs, "--mesh", "data=2", steps=2, ranks=2)
     assert_matches(actual[0] | actual[1], expected[0] | expected[1])
-
-
-def test_buckets_of_gradients_overlap_the_backward_pass_and_the_update(preheat):
-    model = Model()
-    x = model.input("x", [64, 256])
-    for _ in range(6):
-        x = model.Tanh(model.MatMul(x, model.weight(256, 256)))
-    model.output(model.ReduceMean(x, keepdims=0), "loss")
-    train(preheat, model, {}, model.feeds(), "--mesh", "data=2", "--bucket-size", "512K", ranks=2)
-    launches = preheat.json("inspect", "step")["variants"][0]["launches"]
-    buckets = [i for i, one in enumerate(launches) if one.get("collective", {}).get("bytes", 0) >= 256 << 10]
-    kernels = [launch["kernel"].split("_")[0] for launch in launches]
-    assert [launches[i]["collective"]["tensors"] for i in buckets] == [2, 2, 2]
-    assert "matmul" in kernels[buckets[0] : buckets[1]]
-    # The updates that follow the last bucket's start and wait for nothing of it.
-    waiting = next(i for i, one in enumerate(launches) if launches[buckets[2]]["record_event"] in one["wait_events"])
-    assert "update" in kernels[buckets[2] : waiting]

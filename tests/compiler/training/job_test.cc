@@ -153,6 +153,31 @@ TEST(TrainingJob, EachGradientIsSummedOnceAfterAccumulation) {
   EXPECT_EQ(find_step_difference(layers(2), {mesh_of(2, 0)}, {12}, settings), "");
 }
 
+TEST(TrainingJob, BucketsOfGradientsOverlapTheBackwardPassAndTheUpdate) {
+  constexpr int kWidth = 4096;
+  constexpr uint64_t kLayerBytes = sizeof(double) * 4 * kWidth;
+  const Graph graph = step_of(layers(6, kWidth), {mesh_of(2, 0)}).stages[0].graph;
+  const pb::Program program = compile(graph, {.bucket_bytes = 2 * kLayerBytes}).program;
+  std::vector<int> passes_during;  // kernels between the start of each bucket and the first that waits for it
+  int updates_during_last = 0;
+  const auto& launches = program.plan().launches();
+  const auto kernel_of = [&](const pb::Launch& launch) { return program.kernels(static_cast<int>(launch.kernel())); };
+  for (auto bucket = launches.begin(); bucket != launches.end(); ++bucket) {
+    if (!kernel_of(*bucket).has_collective() || bucket->bytes() < 2 * kLayerBytes) continue;
+    passes_during.push_back(0);
+    updates_during_last = 0;
+    for (auto next = bucket + 1; std::ranges::count(next->wait_events(), bucket->record_event()) == 0; ++next) {
+      ASSERT_NE(next + 1, launches.end());
+      if (kernel_of(*next).has_collective()) continue;
+      ++(kernel_of(*next).implementation() == "update" ? updates_during_last : passes_during.back());
+    }
+  }
+  ASSERT_EQ(passes_during.size(), 3);
+  EXPECT_GE(passes_during[0], 16);
+  EXPECT_GE(passes_during[1], 8);
+  EXPECT_GE(updates_during_last, 8);
+}
+
 TEST(TrainingJob, RandomGraphsKeepTheirGradientsOnAMesh) {
   for (unsigned seed = 0; seed < seed_count(30); ++seed) {
     const parallel::Specimen lesson = lesson_from({random_graph(seed)}, true);
