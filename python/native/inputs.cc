@@ -68,7 +68,8 @@ void BorrowedTensors::add_converted(std::string_view name, nb::handle value) {
 }
 
 void BorrowedTensors::add(std::string_view name, nb::handle value) {
-  if (!add_buffer(name, value, PyBUF_RECORDS_RO)) add_converted(name, value);
+  // A numpy.float64 is a float, which is what a schedule of learning rates gives.
+  if (PyFloat_Check(value.ptr()) || !add_buffer(name, value, PyBUF_RECORDS_RO)) add_converted(name, value);
 }
 
 void BorrowedTensors::add_writable(std::string_view name, nb::handle value) {

@@ -89,7 +89,8 @@ def _array_of(value: object, expected_dtype: str | None) -> NDArray[Any]:
     import numpy
 
     array = numpy.asarray(value)
-    if expected_dtype is not None and not hasattr(value, "dtype") and array.dtype.kind in "biuf":
+    is_untyped = isinstance(value, float) or not hasattr(value, "dtype")
+    if expected_dtype is not None and is_untyped and array.dtype.kind in "biuf":
         dtype = _bfloat16() if expected_dtype == "bfloat16" else numpy.dtype(expected_dtype)
         # Lists and numbers have no type of their own, but a fraction must not be cut off in silence.
         if array.dtype.kind != "f" or "float" in expected_dtype or array.size == 0:

@@ -164,6 +164,22 @@ def test_it_shows_the_ranks_and_the_pipeline(show, preheat, branches):
         assert column(page, "Kernel") == [launch["kernel"] for launch in stage["launches"]]
 
 
+def test_it_shows_a_training_step_and_its_backward_turns(show, preheat):
+    model = Model()
+    hidden = model.Tanh(model.MatMul(model.input("x", [4, 4]), model.weight(4, 4)))
+    model.output(model.MatMul(hidden, model.weight(4, 4)), "y")
+    model.save(preheat.folder / "m.onnx")
+    (preheat.folder / "train.json").write_text(
+        '{"loss": {"type": "cross_entropy", "output": "y"}, "trainable": ["*"], "optimizer": {"type": "sgd"}}'
+    )
+    flags = "--train", "train.json", "--stages", 2, "--micro-batches", 2, "--cut", hidden
+    preheat.call("build", "m.onnx", *CPU, *flags, "--tag", "step")
+    page = show("step")
+    assert page.locator("#stages b").count() == 8
+    assert page.locator("#stages b.backward").all_text_contents() == ["0", "1"] * 2
+    assert "cross_entropy" in page.text_content("#signature") and "72 B" in page.text_content("#requirements")
+
+
 def test_graphviz_reads_the_kernel_graph(preheat, branches):
     if not shutil.which("dot"):
         pytest.skip("there is no Graphviz")

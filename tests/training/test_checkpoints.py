@@ -220,7 +220,8 @@ def test_each_context_trains_weights_of_its_own(preheat, target):
         losses = [first(batch())["loss"] for _ in range(4)]
         assert losses[3] < losses[0] == second(batch())["loss"] and (first.steps, second.steps) == (4, 1)
         assert "labels" in refusal(second, batch() | dict(labels=[1]))
-        assert second(batch())["loss"] == losses[1]
+        assert second(batch() | dict(learning_rate=np.float64(0.02)))["loss"] == losses[1]
+        assert second(batch())["loss"] == losses[2]
         first.reset()
         assert first.steps == 0 and [first(batch())["loss"] for _ in range(4)] == losses
 
