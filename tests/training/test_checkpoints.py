@@ -28,6 +28,8 @@ from safetensors.numpy import load_file, save_file
 
 from support.cli import BUILD, REAL_GPU
 
+pytestmark = pytest.mark.usefixtures("with_kernels")
+
 SAVE, RESTORE = ("--save-state", "state.safetensors"), ("--restore-state", "state.safetensors")
 
 
@@ -234,15 +236,16 @@ def test_each_context_trains_weights_of_its_own(preheat, target):
 def test_the_weights_follow_a_context_from_variant_to_variant(preheat, target):
     furnish(preheat)
     entry = {"model": "model.onnx", "train": "train.json", "targets": target}
-    sizes = [("split", 4), ("split", 8), ("whole", "4..8")]
-    preheat.build_project([entry | {"tag": tag, "dims": {"batch": size}} for tag, size in sizes])
+    preheat.build_project([entry | {"dims": {"batch": size}} for size in (4, 8)])
     job = """
-        def losses(tag):
-            context = preheat.load(tag, target=target).context()
-            found = [context(batch(step, rows))["loss"] for step, rows in enumerate([8, 8, 4, 8, 4])]
-            assert context.steps == 5
-            return found
-        np.testing.assert_allclose(losses("split"), losses("whole"), rtol=1e-5)
+        moving = preheat.load("model", target=target).context()
+        fixed = {rows: preheat.load("model", target=target, dims=dict(batch=rows)).context() for rows in (4, 8)}
+        for step, rows in enumerate([8, 8, 4, 8, 4]):
+            if step > 0:
+                fixed[rows].restore_state("state")
+            assert moving(batch(step, rows))["loss"] == fixed[rows](batch(step, rows))["loss"]
+            fixed[rows].save_state("state")
+        assert moving.steps == 5
     """
     run_job(preheat, job, target)
 

@@ -7,16 +7,16 @@ from safetensors.numpy import load_file
 
 from support.mpi import mpirun, needs_mpi
 
-pytestmark = needs_mpi
+pytestmark = [needs_mpi, pytest.mark.usefixtures("with_kernels")]
 
 SHARDED = ADAMW | {"optimizer": {"type": "adamw", "sharded": True}}
 PLAN = '{"tensors": {"up": [null, "model"], "down": ["model", null]}}'
 WAYS = {
     "tensor": (2, ADAMW, "--mesh model=2 --sharding plan.json"),
     "sharded optimizer": (2, SHARDED, "--mesh data=2"),
-    "pipeline": (2, ADAMW, "--stages 2 --chunks 2 --micro-batches 2"),
+    "pipeline": (2, ADAMW, "--stages 2 --chunks 2 --micro-batches 2 --cut Tanh*"),
     "tensor and sharded optimizer": (4, SHARDED, "--mesh data=2,model=2 --sharding plan.json"),
-    "pipeline and sharded optimizer": (4, SHARDED, "--mesh data=2 --stages 2 --micro-batches 2"),
+    "pipeline and sharded optimizer": (4, SHARDED, "--mesh data=2 --stages 2 --micro-batches 2 --cut Tanh_5*"),
 }
 CASES = [*((way, "cpu") for way in WAYS), ("tensor", "cuda")]
 

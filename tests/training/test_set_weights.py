@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 from support.graphs import Model
 
 
+@pytest.mark.usefixtures("with_kernels")
 @pytest.mark.parametrize("external_data", [None, "weights.bin"])
 def test_a_tuned_model_runs_elsewhere_and_compiles_no_kernel(preheat, target, external_data):
     furnish(preheat)

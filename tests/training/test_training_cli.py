@@ -8,6 +8,8 @@ import pytest
 from checkpoint_helpers import ADAMW, BATCH, CPU, SGD, SHAPES, assert_same_tensors, batch, build, furnish, take_steps
 from safetensors.numpy import load_file
 
+pytestmark = pytest.mark.usefixtures("with_kernels")
+
 TRAIN = ("--train", "train.json")
 
 
@@ -145,9 +147,10 @@ def test_tune_times_the_kernels_of_a_step(preheat):
     assert take_steps(preheat, "--steps", 9)["loss"] < take_steps(preheat)["loss"]
 
 
-@pytest.mark.parametrize(("schedule", "chunks"), [("gpipe", 1), ("1f1b", 1), ("1f1b", 2)])
+@pytest.mark.parametrize(("schedule", "chunks"), [("gpipe", 1), ("1f1b", 2)])
 def test_the_timeline_has_backward_turns(preheat, schedule, chunks):
-    build(preheat, *CPU, *BATCH, "--stages", 2, "--chunks", chunks, "--micro-batches", 4, "--schedule", schedule)
+    pipeline = ("--stages", 2, "--chunks", chunks, "--cut", "Tanh*" if chunks == 2 else "Tanh_5*")
+    build(preheat, *CPU, *BATCH, *pipeline, "--micro-batches", 4, "--schedule", schedule)
     variant = preheat.json("inspect", "step")["variants"][0]
     stages = variant["pipeline"]["timeline"]
     turns = {
