@@ -201,7 +201,7 @@ class ProductPrinter {
       out_.open("");
       out_.line("const idx start = 0, length = {};", whole);
     } else {
-      out_.open("for (idx start = 0; start < {}; start += {})", whole, chunk_length_);
+      out_.open("for (idx start = 0; start == 0 || start < {}; start += {})", whole, chunk_length_);
       out_.line("const idx length = index_min({} - start, {});", whole, chunk_length_);
     }
     out_.line("const idx {};", cuts_taps() ? "first_tap = start, chunk_taps = length, first_k = 0, chunk_depth = depth"

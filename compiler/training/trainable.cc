@@ -76,6 +76,7 @@ void mark_trained(Graph& graph, const Names& names, const Settings& settings, No
   std::vector<std::string> known;
   std::vector<Port> chosen;
   std::vector<Port> moving;
+  std::vector<std::string> fixed;
   for (const Port& initializer : names.initializers) {
     const Node& node = graph[initializer.node];
     if (!is_float(node.dtype)) continue;
@@ -84,6 +85,7 @@ void mark_trained(Graph& graph, const Names& names, const Settings& settings, No
     const auto statistic = names.statistics.find(initializer.node);
     if (statistic != names.statistics.end()) {
       if (statistic->second != initializer.node) moving.push_back(initializer);
+      if (statistic->second == initializer.node) fixed.push_back(initializer.name);
     } else if (node.rank() == 0 ? trains_scalar(settings, initializer.name)
                                 : matches_any(settings.trainable, initializer.name)) {
       chosen.push_back(initializer);
@@ -111,6 +113,12 @@ void mark_trained(Graph& graph, const Names& names, const Settings& settings, No
     warnings.push_back(
         fmt::format("--train: the loss does not depend on {}, which will not change", some_of(unreached)));
   warn_of_aliases(graph, names, warnings);
+  if (!fixed.empty()) {
+    warnings.push_back(
+        fmt::format("--train: BatchNormalization is in inference mode, so {} will not change; export it with "
+                    "training_mode=1, or list them under 'frozen'",
+                    some_of(fixed)));
+  }
 
   graph.nodes[names.step].trained = 0;
   for (const Port& statistic : moving) {

@@ -83,7 +83,7 @@ def build(
         if torch is not None and isinstance(model, torch.nn.Module):
             from ._torch import export
 
-            model = export(model, example_inputs, shapes or {}, ranges(dims), folder)
+            model = export(model, example_inputs, shapes or {}, ranges(dims), folder, trains=train is not None)
         elif example_inputs is not None:
             raise InvalidError("example inputs are for a torch.nn.Module; give an ONNX model's sizes with `dims`")
         return command(

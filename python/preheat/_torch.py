@@ -13,7 +13,9 @@ from ._options import LARGEST_SIZE
 from ._types import Shapes
 
 
-def export(module: Any, examples: Any, shapes: Shapes, dims: dict[str, tuple[int, int]], folder: str) -> str:
+def export(
+    module: Any, examples: Any, shapes: Shapes, dims: dict[str, tuple[int, int]], folder: str, trains: bool
+) -> str:
     # The exporter takes one tensor in two places for one input.
     inputs = torch.utils._pytree.tree_map_only(
         torch.Tensor, lambda one: one.detach().clone(), _by_name(module, examples)
@@ -29,6 +31,9 @@ def export(module: Any, examples: Any, shapes: Shapes, dims: dict[str, tuple[int
     try:
         with torch.no_grad():
             output_names = _names_in(module(**inputs), "output")
+        for part, was_training in modes:
+            part.training = was_training and trains
+        warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
         warnings.filterwarnings("ignore", r"# The axis name: (\w+) will not be used.* another axis: \1\.")
         program = torch.onnx.export(
             module,
@@ -39,6 +44,7 @@ def export(module: Any, examples: Any, shapes: Shapes, dims: dict[str, tuple[int
             if shapes
             else None,
             dynamo=True,
+            optimize=not trains,  # which would fold and merge the weights, and lose their names
             verbose=False,
         )
     except ImportError as error:
@@ -51,6 +57,8 @@ def export(module: Any, examples: Any, shapes: Shapes, dims: dict[str, tuple[int
     assert program is not None
     _require_traced(program.exported_program, input_names, shapes, dims)
     _forget_sources(program.model)
+    if trains:
+        _train_batch_norms(module, program.model)
     path = os.path.join(folder, f"{type(module).__name__}.onnx")
     program.save(path, external_data=True)
     return path
@@ -116,6 +124,18 @@ def _require_traced(exported: Any, names: list[str], shapes: Shapes, dims: dict[
                     f"the module's code depends on {dim!r}, and what its example ran holds only for {least}..{most}; "
                     "narrow `dims`, and build other sizes from another example"
                 )
+
+
+def _train_batch_norms(module: Any, model: Any) -> None:
+    """The exporter writes each in inference mode, whatever the module's."""
+    from onnxscript import ir
+
+    parts = module.named_modules(remove_duplicate=False)
+    means = {f"{name}.running_mean".lstrip(".") for name, part in parts if part.training}
+    for node in model.graph:
+        if node.op_type == "BatchNormalization" and node.inputs[3].name in means:
+            node.attributes["training_mode"] = ir.AttrInt64("training_mode", 1)
+            node.resize_outputs(3)
 
 
 def _forget_sources(model: Any) -> None:

@@ -95,14 +95,18 @@ def test_fifty_adamw_steps_follow_the_loss_curve(torch, preheat, monkeypatch, ma
 
     network, x, labels = make(torch)
     monkeypatch.setenv("PREHEAT_CACHE", str(preheat.store))
-    settings = SETTINGS | {"trainable": ["*"], "optimizer": {"type": "adamw", "weight_decay": 0.1}, "clip_norm": 1}
-    package.build(export(torch, preheat, network, x), train=settings, targets="cpu", tag="step")
+    settings = {"trainable": ["*"], "optimizer": {"type": "adamw", "weight_decay": 0.1}, "clip_norm": 1}
+    package.build(
+        network, x, train=settings | {"loss": {"type": "cross_entropy", "output": "output"}}, target="cpu", tag="step"
+    )
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.1)
     actual, expected = [], []
-    with package.load("step").context() as context:
+    model = package.load("step")
+    inputs = {model.inputs[0].name: x.numpy(), "labels": labels.numpy()}
+    with model.context() as context:
         for step in range(50):
             rate = optimizer.param_groups[0]["lr"] = 3e-3 * min((step + 1) / 5, (50 - step) / 45)
-            actual.append(context(x=x.numpy(), labels=labels.numpy(), learning_rate=rate)["loss"].item())
+            actual.append(context(**inputs, learning_rate=rate)["loss"].item())
             optimizer.zero_grad()
             loss = loss_of(torch, network, x, labels)
             loss.backward()

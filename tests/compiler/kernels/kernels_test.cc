@@ -109,6 +109,27 @@ TEST_P(OnMachine, Convolutions) {
 }
 
 // The CPU takes a panel this deep in chunks, by its depth or by its taps, and the last chunk is shorter.
+TEST_P(OnMachine, ProductsOfTwoDeepActivations) {
+  const Graph graph = parse_graph(R"(
+    dim k 0..9000
+    dim few 1..20
+    %v = input f32[k, 262] 'v'
+    %flipped = view f32[262, k] %v index(i1, i0)
+    %u = input f32[k, 3] 'u'
+    %y = matmul f32[262, 3] %flipped %u
+    %x = input f32[5, k] 'x'
+    %columns = view f32[k, 5] %x index(i1, i0)
+    %z = matmul f32[5, 5] %x %columns
+    %wide = input f32[2, few, 400] 'wide'
+    %rows = view f32[2, 400, few] %wide index(i0, i2, i1)
+    %part = view f32[2, few, 330] %wide index(i0, i1, i2)
+    %gram = matmul f32[2, 400, 330] %rows %part
+    output 'y' %y
+    output 'z' %z
+    output 'gram' %gram)");
+  expect_like_interpreter_at(graph, {{0, 1}, {4700, 3}}, 1e-5);
+}
+
 TEST_P(OnMachine, DeepProducts) {
   const Graph graph = parse_graph(R"(
     dim m 1..70
