@@ -9,7 +9,7 @@ readonly programs=(bin/preheat bin/bare_upload tests/bin/gpusim_test tests/bin/k
   tests/bin/onnx_interpret tests/bin/run_steps)
 readonly libraries=(lib/libpreheat_build.so lib/gpusim/libcuda.so.1 lib/gpusim/libcublasLt.so.13)
 readonly sources=(pyproject.toml tests/conftest.py 'tests/support/*.py' tests/models 'tests/compiler/onnx/*.py' tools/bench
-  tests/library/test_states.py)
+  tests/library/test_states.py tests/training/test_steps.py tests/training/test_against_pytorch.py)
 # glibc, the C++ runtime and CUDA must be the machine's own.
 readonly not_carried='^(ld-linux.*|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cuda|nvrtc))\.so'
 

@@ -51,6 +51,8 @@ def test_steps() -> list[Step]:
         Step(
             "loops and states", [*PYTEST, "cuda", "tests/compiler/onnx/test_loops.py", "tests/library/test_states.py"]
         ),
+        Step("training steps", [*PYTEST, "cuda", "tests/training/test_steps.py"]),
+        Step("gradients against PyTorch", [*PYTEST, "cuda and not True", "tests/training/test_against_pytorch.py"]),
         Step("tiny models against ONNX Runtime", [*PYTEST, "cuda", "tests/models/test_tiny.py"]),
         Step("generated kernels against the interpreter", [KERNELS_TEST, "--gtest_filter=*/cuda"]),
         Step("the loader", ["tests/bin/loader_test", "--gtest_filter=OnGpu.*:*/cuda_*"]),
