@@ -83,7 +83,8 @@ def build(
         if torch is not None and isinstance(model, torch.nn.Module):
             from ._torch import export
 
-            model = export(model, example_inputs, shapes or {}, ranges(dims), folder, trains=train is not None)
+            model, fixed = export(model, example_inputs, shapes or {}, ranges(dims), folder, trains=train is not None)
+            train = _with_frozen(train, fixed) if train is not None and fixed else train
         elif example_inputs is not None:
             raise InvalidError("example inputs are for a torch.nn.Module; give an ONNX model's sizes with `dims`")
         return command(
@@ -134,6 +135,25 @@ def as_file(model: Any, folder: str) -> Path:
     with open(path, "wb") as file:
         file.write(model)
     return path
+
+
+def _with_frozen(train: Path | Mapping[str, Any], names: list[str]) -> Path | Mapping[str, Any]:
+    """Freezes those that `trainable` does not spell out. Faulty settings are left for the build to explain."""
+    import json
+
+    def listed(patterns: Any) -> Any:
+        return [patterns] if isinstance(patterns, str) else patterns or []
+
+    try:
+        if isinstance(train, (str, bytes, os.PathLike)):
+            with open(train, "rb") as file:
+                fields = json.load(file)
+        else:
+            fields = dict(train)
+        unnamed = [name for name in names if name not in listed(fields["trainable"])]
+        return fields | {"frozen": [*listed(fields.get("frozen")), *unnamed]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return train
 
 
 def _as_json_file(value: Path | Mapping[str, Any] | None, folder: str, name: str) -> Path | None:

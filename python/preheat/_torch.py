@@ -1,5 +1,6 @@
 """Exports a torch.nn.Module. It is imported only when `build` is given one."""
 
+import contextlib
 import inspect
 import os
 import warnings
@@ -10,12 +11,14 @@ import torch
 
 from ._errors import InvalidError
 from ._options import LARGEST_SIZE
+from ._torch_training import GradientStops, find_fixed, resolve_sequences, train_batch_norms
 from ._types import Shapes
 
 
 def export(
     module: Any, examples: Any, shapes: Shapes, dims: dict[str, tuple[int, int]], folder: str, trains: bool
-) -> str:
+) -> tuple[str, list[str]]:
+    """Returns the file, and the names of the initializers that PyTorch would not train."""
     # The exporter takes one tensor in two places for one input.
     inputs = torch.utils._pytree.tree_map_only(
         torch.Tensor, lambda one: one.detach().clone(), _by_name(module, examples)
@@ -29,7 +32,7 @@ def export(
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
     try:
-        with torch.no_grad():
+        with torch.set_grad_enabled(trains), GradientStops() if trains else contextlib.nullcontext():
             output_names = _names_in(module(**inputs), "output")
         for part, was_training in modes:
             part.training = was_training and trains
@@ -56,12 +59,13 @@ def export(
             part.training = was_training
     assert program is not None
     _require_traced(program.exported_program, input_names, shapes, dims)
-    _forget_sources(program.model)
     if trains:
-        _train_batch_norms(module, program.model)
+        resolve_sequences(program.model)
+        train_batch_norms(module, program.model)
+    _forget_sources(program.model)
     path = os.path.join(folder, f"{type(module).__name__}.onnx")
     program.save(path, external_data=True)
-    return path
+    return path, find_fixed(module, program.model) if trains else []
 
 
 def _by_name(module: Any, examples: Any) -> dict[str, Any]:
@@ -124,18 +128,6 @@ def _require_traced(exported: Any, names: list[str], shapes: Shapes, dims: dict[
                     f"the module's code depends on {dim!r}, and what its example ran holds only for {least}..{most}; "
                     "narrow `dims`, and build other sizes from another example"
                 )
-
-
-def _train_batch_norms(module: Any, model: Any) -> None:
-    """The exporter writes each in inference mode, whatever the module's."""
-    from onnxscript import ir
-
-    parts = module.named_modules(remove_duplicate=False)
-    means = {f"{name}.running_mean".lstrip(".") for name, part in parts if part.training}
-    for node in model.graph:
-        if node.op_type == "BatchNormalization" and node.inputs[3].name in means:
-            node.attributes["training_mode"] = ir.AttrInt64("training_mode", 1)
-            node.resize_outputs(3)
 
 
 def _forget_sources(model: Any) -> None:

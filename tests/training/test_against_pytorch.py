@@ -4,9 +4,10 @@ import warnings
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from support.oracle import assert_matches, mismatch
-from support.training import gradients_in, train
+from support.training import MOMENTUM, gradients_in, train
 
 pytestmark = pytest.mark.models
 
@@ -116,3 +117,54 @@ def test_fifty_adamw_steps_follow_the_loss_curve(torch, preheat, monkeypatch, ma
     assert expected[-1] < expected[0] / 3
     assert mismatch(np.array(actual), np.array(expected), 1e-4) is None
     np.testing.assert_allclose(actual, expected, rtol=2e-3)
+
+
+def step_of_module(preheat, monkeypatch, network, x, **settings):
+    """Returns the gradients of the sum that the module gives."""
+    import preheat as package
+
+    monkeypatch.setenv("PREHEAT_CACHE", str(preheat.store))
+    settings = {"loss": "output", "trainable": ["*"], "optimizer": MOMENTUM} | settings
+    package.build(network, x, train=settings, target="cpu", tag="step")
+    with package.load("step").context() as context:
+        context(x=x.numpy(), learning_rate=0.1)
+        context.save_state(preheat.folder / "state.safetensors")
+    return gradients_in(load_file(preheat.folder / "state.safetensors"))
+
+
+def test_a_module_trains_what_pytorch_would(torch, preheat, monkeypatch):
+    class Gated(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fixed, self.both = torch.nn.Linear(4, 4).requires_grad_(False), torch.nn.Linear(4, 6)
+            self.register_buffer("scale", torch.randn(4))
+            self.register_buffer("unused", torch.randn(4))
+
+        def forward(self, x):
+            value, gate = self.both(self.fixed(x * self.scale)).split(3, -1)
+            return (value * gate.sigmoid() * torch.tensor([1.0, 2.0, 3.0])).sum()
+
+    network, x = Gated(), torch.randn(5, 4)
+    network(x).backward()
+    expected = {name: weight.grad.numpy() for name, weight in network.both.named_parameters("both")}
+    with warnings.catch_warnings(record=True) as caught:
+        gradients = step_of_module(preheat, monkeypatch, network, x)
+    assert not [one for one in caught if "stops a gradient" in str(one.message)]
+    assert gradients.keys() == expected.keys()
+    assert_matches(gradients, expected)
+    gradients = step_of_module(preheat, monkeypatch, network, x, trainable=["*", "scale"], frozen="both.bias")
+    assert gradients.keys() == {"both.weight", "scale"}
+
+
+@pytest.mark.parametrize("way", ["detach", "no_grad"])
+def test_a_module_that_stops_a_gradient_is_warned_of(torch, preheat, monkeypatch, way):
+    stops = {"detach": lambda y: y.detach(), "no_grad": torch.no_grad()(lambda y: y * 2)}
+
+    class Stopping(torch.nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            return (y * stops[way](y)).sum()
+
+    with pytest.warns(UserWarning, match="stops a gradient") as caught:
+        step_of_module(preheat, monkeypatch, Stopping(4, 3), torch.randn(5, 4))
+    assert {one.filename for one in caught if "stops a gradient" in str(one.message)} == {__file__}
