@@ -19,15 +19,22 @@ Tensor of_quotient(Pullback& pull, int side) {
   const Tensor divisor = pull.operand(1);
   const bool is_fixed = pull.builder()[divisor.id()].op == Op::splat;
   if (side == 0 && is_fixed) return pull.gradient / divisor;
-  return times_steep(pull.gradient, side == 0 ? 1 / divisor : -(pull.operand(0) / divisor / divisor));
+  if (side == 0) return times_steep(pull.gradient, 1 / divisor);
+  // The gradient goes in before the second division, where the slope alone may underflow, as in log(sigmoid(-50)).
+  return select(equal(pull.gradient, 0), 0, -(pull.gradient * (pull.operand(0) / divisor)) / divisor);
 }
 
 Tensor of_power(Pullback& pull, int side) {
   const Tensor base = pull.operand(0);
   const Tensor exponent = pull.operand(1);
-  if (side == 0) return times_steep(pull.gradient, select(equal(exponent, 0), 0, exponent * pow(base, exponent - 1)));
-  return times_steep(pull.gradient, select(equal(base, 0), 0, pull.result() * log(base)));
+  if (side == 1) return times_steep(pull.gradient, select(equal(base, 0), 0, pull.result() * log(base)));
+  const Tensor is_root_of_zero = equal(base, 0) & (exponent > 0) & (exponent < 1);  // as in of_root
+  return times_steep(pull.gradient,
+                     select(equal(exponent, 0) | is_root_of_zero, 0, exponent * pow(base, exponent - 1)));
 }
+
+// A root is most often a norm or a deviation, whose gradient at 0 is 0. An infinite slope would make it NaN.
+Tensor of_root(Tensor gradient, Tensor root) { return times_steep(gradient, select(equal(root, 0), 0, 0.5 / root)); }
 
 Tensor of_remainder(Pullback& pull, int side) {
   if (side == 0) return pull.gradient;
@@ -42,7 +49,7 @@ Tensor of_unary(Pullback& pull) {
     case Op::neg: return -g;
     case Op::exp: return times_steep(g, pull.result());
     case Op::log: return times_steep(g, 1 / pull.operand(0));
-    case Op::sqrt: return times_steep(g, 0.5 / pull.result());
+    case Op::sqrt: return of_root(g, pull.result());
     case Op::erf: return g * (exp(-square(pull.operand(0))) * (2 * std::numbers::inv_sqrtpi));
     case Op::tanh: return g * (1 - square(pull.result()));
     case Op::sin: return g * cos(pull.operand(0));
