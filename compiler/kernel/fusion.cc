@@ -133,6 +133,8 @@ class Fuser {
     const bool broadcast = !std::ranges::includes(vars, use.scope);
     if (node.op != Op::reduce && !broadcast) return true;
 
+    // An optimizer's update reads what it replaces, which only a map may. Clipping would make it one long row.
+    if (graph_[use.kernel].op == Op::update && graph_[graph_.home_of(use.kernel)].trained >= 0) return false;
     // Once per row: possible where the row is some of the stored value's axes, and the same for the whole kernel.
     return follows_reduction_[id] && use.guards.empty() && !placements_[use.kernel].contraction &&
            kernel.reductions < kMostReductions &&
