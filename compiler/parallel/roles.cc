@@ -35,6 +35,8 @@ std::vector<Role> find_roles(const Graph& graph) {
       touches_branch = touches_branch || graph[operand].condition != 1;
       is_at_hand = is_at_hand && is_made_on_demand(roles[operand]);
     }
+    // A mask of a float input, as of the targets that are missing, is as cheap as one of integers.
+    if (is_at_hand && own.has_input && node.dtype == DType::boolean && is_scalar_op(node.op)) own.has_data = false;
     const bool is_in_loop = loops[id] != -1 && !(node.operands.empty() && is_static(node));
     const bool is_cheap = node.op == Op::input || node.op == Op::view || (!own.has_data && !is_contraction(node.op));
     if (is_in_loop || touches_branch || node.in_place ||

@@ -15,7 +15,8 @@ int find_output(const Graph& graph, const std::string& name) {
   std::string list;
   for (const Port& output : graph.outputs) {
     if (output.name == name) return static_cast<int>(names.size());
-    list += (names.empty() ? "" : ", ") + quote(names.emplace_back(output.name));
+    list += (names.empty() ? "" : ", ") + quote(output.name);
+    names.push_back(output.name);
   }
   fail(ErrorKind::invalid, "--train: the loss names {}, which is not an output{}; the model's outputs are {}",
        quote(name), did_you_mean(name, names), list);

@@ -84,6 +84,23 @@ def as_f32(arrays):
     return {name: np.asarray(array, np.float32) for name, array in arrays.items()}
 
 
+def test_a_lone_weight_is_clipped(preheat, target):
+    model = Model()
+    total(model, model.Mul(model.input("x", [2], values=[3, 4]), named(model, "w", 2)))
+    outputs, state = train(preheat, model, {"clip_norm": 0.5}, model.feeds(), "--target", target)
+    np.testing.assert_allclose([outputs["gradient_norm"], *gradients_in(state)["w"]], [5, 0.3, 0.4], rtol=1e-6)
+
+
+def test_accumulation_divides_by_the_count_of_a_mask_of_floats(preheat):
+    model = Model()
+    x = model.input("x", [4, 2], values=[1, -1, -2, -2, 3, 5, 4, -6])
+    mask = model.Cast(model.Greater(x, 0.0), to=1)
+    terms = model.Mul(model.Mul(x, named(model, "w", 2)), mask)
+    model.output(model.Div(model.ReduceSum(terms, keepdims=0), model.ReduceSum(mask, keepdims=0)), "loss")
+    state = train(preheat, model, {"accumulation_steps": 2}, model.feeds())[1]
+    np.testing.assert_allclose(gradients_in(state)["w"], [8 / 4, 5 / 4])
+
+
 def test_cross_entropy_leaves_out_ignored_labels_and_spoils_those_that_are_no_class(preheat):
     model = linear()
     inputs, weights = model.feeds(batch=4) | {"labels": np.array([2, -100, 0, 1])}, weights_of(model)
@@ -160,6 +177,16 @@ def test_kinks_and_saturation_have_finite_gradients(preheat):
     gradients = gradients_in(train(preheat, total(model, model.Sum(*terms)), {}, model.feeds())[1])
     expected = [[0, 0, 1], [0, 0.5, 1], [0, 0.25, 0], [0, 1, 0], [0, 1, 1]]
     np.testing.assert_allclose([gradients[name] for name in names], expected, atol=1e-6)
+
+
+def test_norms_of_zeros_and_logarithms_of_tiny_sigmoids_have_their_gradients(preheat):
+    model = Model()
+    x = model.input("x", [1, 1, 2], values=[0, 0])
+    norms = ["ReduceL2", "GlobalLpPool"]
+    terms = [model.node(name, model.Add(x, named(model, name, 2, low=0, high=0))) for name in norms]
+    terms.append(model.Log(model.Sigmoid(model.Add(x, named(model, "logits", 2, low=-80, high=-60)))))
+    gradients = gradients_in(train(preheat, total(model, model.Sum(*terms)), {}, model.feeds())[1])
+    np.testing.assert_allclose([gradients[name] for name in [*norms, "logits"]], [[0, 0], [0, 0], [1, 1]], atol=1e-6)
 
 
 def test_a_gradient_passes_through_the_branch_that_is_taken(preheat, target):
@@ -293,7 +320,7 @@ def test_an_operator_without_a_gradient_is_refused_by_name(preheat, operator):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"loss": "lost"}, "the loss names 'lost', which is not an output"),
+        ({"loss": "lost"}, "'lost', which is not an output (did you mean 'loss'?); the model's outputs are 'y', "),
         ({"loss": "y"}, "must be a scalar"),
         ({"loss": {"type": "hinge", "output": "y"}}, "'loss.type' must be \"cross_entropy\" or"),
         (SQUARES, "the model has one of that name"),
