@@ -19,9 +19,19 @@ void pull_back_collective(Pullback& pull) {
     part[0] = 1;
     return pull.give(0, g.sibling(all_gather(builder, g.reshape(part).id(), 0, group)));
   }
-  if (pull.node.op != Op::all_reduce || combine == Op::mul) pull.refuse();
+  if (pull.node.op != Op::all_reduce) pull.refuse();
   if (combine == Op::add) return pull.give(0, g);
-  const Tensor wins = equal(pull.operand(0), pull.result());
+  const Tensor x = pull.operand(0);
+  if (combine == Op::mul) {
+    Shape part = shape;
+    part.insert(part.begin(), 1);
+    const Tensor all = g.sibling(all_gather(builder, x.reshape(part).id(), 0, group));
+    const Expr rank = Expr::var(0, all.size(0));
+    const Tensor is_own = equal(iota(builder, all.shape(), rank - position_in(builder, group)), 0);
+    return pull.give(0, g * select(is_own, 1, all).reduce(Op::mul, {0}, false));
+  }
+  const Tensor wins =
+      equal(x, pull.is_original(x) ? pull.result() : g.sibling(all_reduce(builder, combine, x.id(), group)));
   const Tensor winners = g.sibling(all_reduce(builder, Op::add, wins.cast(g.dtype()).id(), group));
   pull.give(0, select(wins, g / winners, 0));
 }

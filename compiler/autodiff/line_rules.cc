@@ -27,7 +27,9 @@ void pull_back_reduce(Pullback& pull) {
   if (pull.node.combine == Op::add) return pull.give(0, spread(pull.gradient));
   if (pull.node.combine == Op::mul) return pull.give(0, spread(pull.gradient) * of_product(pull.operand(0), axes));
   // Elements that tie share it.
-  const Tensor wins = equal(pull.operand(0), spread(pull.result()));
+  const Tensor x = pull.operand(0);
+  const Tensor extreme = pull.is_original(x) ? pull.result() : x.reduce(pull.node.combine, axes, false);
+  const Tensor wins = equal(x, spread(extreme));
   const Tensor winners = select(wins, spread(pull.gradient).filled(1), 0).reduce(Op::add, axes, false);
   pull.give(0, select(wins, spread(pull.gradient / winners), 0));
 }

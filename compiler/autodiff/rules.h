@@ -23,6 +23,8 @@ class Pullback {
   Builder& builder() const { return gradient.builder(); }
   Tensor operand(int i) { return recall(node.operands[i]); }
   Tensor result() { return recall(id); }
+  // Of operand(0). One that was computed again may differ in its last bits, and so equal no part of the result.
+  bool is_original(Tensor first) const { return first.id() == node.operands[0]; }
   Shape shape_of(int i) const { return builder().shape(node.operands[i]); }
   bool wants(int i) const { return needs_gradient(node.operands[i]); }
   void give(int i, Tensor term) { give_to(node.operands[i], term); }

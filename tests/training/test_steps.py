@@ -101,6 +101,22 @@ def test_accumulation_divides_by_the_count_of_a_mask_of_floats(preheat):
     np.testing.assert_allclose(gradients_in(state)["w"], [8 / 4, 5 / 4])
 
 
+def pooled_attention():
+    """Attention is one kernel only in the forward pass, so computing it again gives other last bits."""
+    model = Model()
+    x = model.Mul(model.input("x", [2, 8, 16]), named(model, "w", 16))
+    attended = model.MatMul(model.Softmax(model.MatMul(x, model.Transpose(x, perm=[0, 2, 1]))), x)
+    pooled = model.ReduceMax(attended, axes=[1], keepdims=0)
+    return total(model, model.MatMul(model.Tanh(model.MatMul(pooled, model.weight(16, 256))), model.weight(256, 1)))
+
+
+def test_a_maximum_finds_its_element_among_recomputed_values(preheat):
+    model = pooled_attention()
+    inputs = model.feeds()
+    kept, again = (train(preheat, model, {"recompute": flag}, inputs)[1] for flag in (False, True))
+    assert_matches(gradients_in(again), gradients_in(kept))
+
+
 def test_cross_entropy_leaves_out_ignored_labels_and_spoils_those_that_are_no_class(preheat):
     model = linear()
     inputs, weights = model.feeds(batch=4) | {"labels": np.array([2, -100, 0, 1])}, weights_of(model)

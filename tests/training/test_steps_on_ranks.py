@@ -8,7 +8,7 @@ from support.cli import Preheat
 from support.graphs import Model
 from support.mpi import needs_mpi
 from support.oracle import assert_matches
-from support.training import train
+from support.training import gradients_in, train
 
 pytestmark = needs_mpi
 
@@ -64,6 +64,27 @@ def test_a_job_matches_one_rank(alone, ranks, flags, settings):
     preheat, expected = alone
     env = {"PREHEAT_GPUSIM_DEVICE_COUNT": str(ranks)}
     assert_matches(train_llama(preheat, settings, *flags.split(), ranks=ranks, env=env), expected)
+
+
+def test_a_maximum_over_ranks_finds_its_element_among_recomputed_values(preheat):
+    model = Model()
+    x = model.Mul(model.input("x", [2, 8, 16]), model.weight(16))
+    attended = model.MatMul(model.Softmax(model.MatMul(x, model.Transpose(x, perm=[0, 2, 1]))), x)
+    model.output(model.ReduceSum(model.ReduceMax(attended, axes=[1]), keepdims=0), "loss")
+    (preheat.folder / "plan.json").write_text('{"tensors": {"x": [null, "model", null]}}')
+    inputs, flags = model.feeds(), ["--mesh", "model=2", "--sharding", "plan.json"]
+    expected = train(preheat, model, {}, inputs)[1]
+    assert_matches(train(preheat, model, {"recompute": True}, inputs, *flags, ranks=2)[1], expected)
+
+
+def test_a_product_over_ranks_has_its_gradient(preheat):
+    model = Model()
+    x = model.input("x", [3, 4], values=[1, 2, 3, 4, 0, 2, 3, -1, 0, 2, 0, 5])
+    product = model.ReduceProd(model.Add(x, model.weight(3, 4, low=0, high=0)), axes=[1])
+    model.output(model.ReduceSum(product, keepdims=0), "loss")
+    (preheat.folder / "plan.json").write_text('{"tensors": {"x": [null, "model"]}}')
+    state = train(preheat, model, {}, model.feeds(), "--mesh", "model=2", "--sharding", "plan.json", ranks=2)[1]
+    np.testing.assert_array_equal(gradients_in(state)["constant_0"], [[24, 12, 8, 6], [-6, 0, 0, 0], [0, 0, 0, 0]])
 
 
 def test_batch_norm_takes_its_moments_over_all_ranks(preheat):
