@@ -65,7 +65,7 @@ std::vector<bool> find_floating(const Graph& graph, const PipelineShape& shape) 
     if (joins[id] >= 0 && (micro.varies[id] || is_contraction(node.op) || has_effect(node.op) || node.trained >= 0)) {
       fail(ErrorKind::invalid, "--micro-batches: the model needs the whole batch at once after {}, {}",
            origin_of(graph, graph[joins[id]]),
-           shape.schedule ? "and a training step can be split only where the loss is a sum over the batch, or a mean "
+           shape.schedule ? "and a training step can be split only where the loss is a sum or a mean over the batch, "
                             "whose count comes from the inputs alone"
                           : "before its last layers; leave the flag out");
     }

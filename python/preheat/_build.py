@@ -144,6 +144,7 @@ def _with_frozen(train: Path | Mapping[str, Any], names: list[str]) -> Path | Ma
     def listed(patterns: Any) -> Any:
         return [patterns] if isinstance(patterns, str) else patterns or []
 
+    fields: dict[str, Any]
     try:
         if isinstance(train, (str, bytes, os.PathLike)):
             with open(train, "rb") as file:

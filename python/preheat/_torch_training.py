@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 
-class GradientStops(torch.overrides.TorchFunctionMode):
+class GradientStops(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Warns where a forward pass holds a gradient back, which ONNX cannot say."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
