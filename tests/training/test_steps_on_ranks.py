@@ -87,6 +87,19 @@ def test_a_product_over_ranks_has_its_gradient(preheat):
     np.testing.assert_array_equal(gradients_in(state)["constant_0"], [[24, 12, 8, 6], [-6, 0, 0, 0], [0, 0, 0, 0]])
 
 
+@pytest.mark.parametrize("operator", ["ReduceMax", "ReduceProd"])
+def test_a_reduction_that_is_scattered_over_ranks_has_its_gradient(preheat, operator):
+    model = Model()
+    x = model.Add(model.input("x", [3, 4, 6]), model.weight(4, 6))
+    y = model.MatMul(model.node(operator, x, axes=[1], keepdims=0), model.weight(6, 8))
+    model.output(model.ReduceSum(model.Tanh(y), keepdims=0), "loss")
+    plan = '{"tensors": {"x": [null, "model", null], "constant_1": ["model", null]}}'
+    (preheat.folder / "plan.json").write_text(plan)
+    inputs, flags = model.feeds(), ["--mesh", "model=2", "--sharding", "plan.json"]
+    expected = train(preheat, model, {}, inputs)[1]
+    assert_matches(train(preheat, model, {}, inputs, *flags, ranks=2)[1], expected)
+
+
 def test_batch_norm_takes_its_moments_over_all_ranks(preheat):
     model = Model()
     x = model.Conv(model.input("x", [4, 2, 5, 5]), model.weight(3, 2, 3, 3))
