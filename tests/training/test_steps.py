@@ -281,6 +281,8 @@ def test_recomputation_gives_the_same_gradients_from_a_smaller_arena(preheat):
 
 def test_reduced_precision_keeps_master_weights(preheat, target):
     model = encoder_block(hidden=32, heads=2)
+    # Rounding can carry a value across the kink of Relu, which changes its whole gradient.
+    next(node for node in model.nodes if node.op_type == "Relu").op_type = "Softplus"
     inputs = model.feeds(batch=2, seq=4) | {"targets": np.ones((2, 4, 32), np.float32)}
     settings = SQUARES | {"trainable": ["up.weight"]}
     exact, rounded = (
