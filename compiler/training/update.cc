@@ -5,7 +5,7 @@
 #include <set>
 
 #include "ir/collectives.h"
-#include "training/loss.h"
+#include "training/clipping.h"
 #include "training/optimizer.h"
 
 namespace preheat::training {
@@ -99,7 +99,7 @@ class StepCompleter {
     const NodeId first = graph_.size();
     const std::vector<Port> statistics = settle_outputs();
     std::vector<Gradient> gradients = sum_gradients();
-    if (settings_.clip_norm) clip(gradients);
+    if (settings_.clip_norm) clip_gradients(builder_, stage_, *settings_.clip_norm, gradients);
 
     for (const Port& next : statistics) builder_.update(variables_.at(next.trained), next.node);
     const Tensor step(builder_, builder_.update(variables_.at(0), (variable(0) + 1).id()));
@@ -117,8 +117,6 @@ class StepCompleter {
   }
 
  private:
-  using Gradient = std::pair<int, Tensor>;
-
   Tensor variable(int index) { return {builder_, variables_.at(index)}; }
 
   void copy_passes() {
@@ -226,48 +224,6 @@ class StepCompleter {
     for (const int stage : std::span(stages).subspan(1)) sum = sum + receive(stage);
     for (const int stage : std::span(stages).subspan(1)) send(builder_, sum.id(), kStages, stage, kUpdateTag);
     return sum;
-  }
-
-  // The mesh axes along which ranks have different gradients.
-  Group find_norm_group() const {
-    std::set<int> axes;
-    if (!graph_.mesh.axes.empty() && graph_.mesh.axes[kStages].is_stages) axes.insert(kStages);
-    for (const Trained& tensor : graph_.trained) {
-      for (const Trained::Split& split : tensor.splits) axes.insert(split.mesh_axis);
-    }
-    return {axes.begin(), axes.end()};
-  }
-
-  // Of the ranks that have the same part of a gradient, only the first counts it.
-  Tensor global_norm(const std::vector<Gradient>& gradients) {
-    const Group group = find_norm_group();
-    std::vector<Tensor> squares = {iota(builder_, {1}, 0, DType::f64)};
-    for (const auto& [index, gradient] : gradients) {
-      const Trained& tensor = graph_.trained[index];
-      if (tensor.stages[0] != stage_) continue;
-      std::vector<Expr> guards;
-      for (const int axis : group) {
-        const bool is_split = std::ranges::count(tensor.splits, axis, &Trained::Split::mesh_axis) > 0;
-        if (!is_split && !graph_.mesh.axes[axis].is_stages) guards.push_back(-coordinate_on(builder_, axis));
-      }
-      // Rows first, which threads can share, and then few enough terms for f64.
-      Tensor rows = gradient * gradient;
-      if (rows.rank() > 1)
-        rows = rows.sibling(builder_.copy(rows.reduce(Op::add, axes_between(1, rows.rank()), false).id()));
-      const Tensor sum = rows.cast(DType::f64).reduce(Op::add, axes_between(0, rows.rank()), false);
-      squares.push_back(sum.view({1}, {}, guards));
-    }
-    const Tensor own = concatenate(squares, 0).reduce(Op::add, {0}, false);
-    return sqrt(own.sibling(all_reduce(builder_, Op::add, own.id(), group)));
-  }
-
-  void clip(std::vector<Gradient>& gradients) {
-    constexpr double kGuardAgainstZero = 1e-6;  // PyTorch's
-    const Tensor norm = global_norm(gradients);
-    require_unused(graph_.outputs, "gradient_norm", "output");
-    builder_.output("gradient_norm", norm.cast(DType::f32).id());
-    const Tensor scale = minimum(*settings_.clip_norm / (norm + kGuardAgainstZero), 1);
-    for (auto& [index, gradient] : gradients) gradient = gradient * scale.cast(gradient.dtype());
   }
 
   const Graph& old_;

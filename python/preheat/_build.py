@@ -153,6 +153,8 @@ def _with_frozen(train: Path | Mapping[str, Any], names: list[str]) -> Path | Ma
             fields = dict(train)
         unnamed = [name for name in names if name not in listed(fields["trainable"])]
         return fields | {"frozen": [*listed(fields.get("frozen")), *unnamed]}
+    except json.JSONDecodeError as error:
+        raise InvalidError(f"`train` for a module must be a dict, or JSON without comments: {error}") from error
     except (OSError, ValueError, KeyError, TypeError):
         return train
 
