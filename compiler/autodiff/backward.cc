@@ -105,7 +105,7 @@ class Backward {
     for (int part = std::max(std::ranges::max(options_.parts), 0); part >= 0; --part) {
       for (auto next = terms_.end(); next != terms_.begin();) {
         const NodeId id = std::prev(next)->first;
-        if (options_.parts[id] == part || options_.parts[id] < 0) visit(id, std::move(terms_.extract(id).mapped()));
+        if (options_.parts[id] == part || options_.parts[id] < 0) visit(id, terms_.extract(id).mapped());
         next = terms_.lower_bound(id);
       }
       parts.resize(graph_.size() - first, part);

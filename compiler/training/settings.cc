@@ -46,7 +46,7 @@ class Fields {
   bool has_text(const std::string& name) const { return has(name) && object_[name].is_string(); }
 
   std::string text(const std::string& name, std::string_view what) const {
-    require(has_text(name) && object_[name] != "", name, what);
+    require(has_text(name) && !object_[name].get<std::string>().empty(), name, what);
     return object_[name];
   }
 
